@@ -1,0 +1,3 @@
+"""npud: the node daemon for Ascend NPUs."""
+
+__version__ = "0.1.0"

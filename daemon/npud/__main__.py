@@ -1,0 +1,5 @@
+import sys
+
+from npud.cli.main import main
+
+sys.exit(main())

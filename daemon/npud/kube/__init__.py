@@ -1,0 +1,1 @@
+"""The Kubernetes API client, and the signals that npud sends through it."""

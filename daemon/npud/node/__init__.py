@@ -1,0 +1,1 @@
+"""The loop that owns the state, admission, and the journal."""

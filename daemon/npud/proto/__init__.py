@@ -1,0 +1,1 @@
+"""Generated gRPC stubs. Run `make protos` after changing protos/."""

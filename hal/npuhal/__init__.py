@@ -1,0 +1,1 @@
+"""The hardware layer for Ascend NPUs. Standard library only."""

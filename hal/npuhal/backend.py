@@ -1,0 +1,115 @@
+"""The two faces of the hardware: a blocking `Backend`, and the `Driver` that keeps it at arm's length."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from typing import Protocol
+
+from npuhal.model import (
+    Chip,
+    FaultEvent,
+    Health,
+    Inventory,
+    PhysicalId,
+    Process,
+    ResetPlan,
+    Telemetry,
+    Vnpu,
+)
+
+
+class Backend(Protocol):
+    """One way to reach the chips. Any call may block for minutes, crash the process or raise HalError.
+
+    It is not thread-safe, and the daemon uses it only inside worker processes.
+    """
+
+    def chip_ids(self) -> tuple[tuple[PhysicalId, ...], int]:
+        """The chips that the driver lists, and how many cards stayed silent. Messages no chip."""
+
+    def versions(self) -> tuple[str, str]:
+        """The driver's and DCMI's versions; empty where unknown."""
+
+    def describe(self, chip: PhysicalId) -> Chip:
+        """Everything but `hccs_peers`. Messages no other chip."""
+
+    def hccs_peers(self, chip: PhysicalId) -> tuple[PhysicalId, ...] | None:
+        """The chips linked to this one by HCCS. None if none is seen and any link is in doubt."""
+
+    def health(self, chip: PhysicalId) -> Health: ...
+
+    def network_healthy(self, chip: PhysicalId) -> bool:
+        """Raises Unsupported on a chip with no network port."""
+
+    def processes(self, chip: PhysicalId) -> tuple[Process, ...]:
+        """Empty means idle, never unknown."""
+
+    def booted(self, chip: PhysicalId) -> bool: ...
+
+    def telemetry(self, chip: PhysicalId) -> Telemetry: ...
+
+    def subscribe(self, handler: Callable[[FaultEvent], None]) -> None:
+        """Once per process. `handler` runs on another thread. Events can be lost, and none is replayed."""
+
+    def reset(self, plan: ResetPlan) -> None:
+        """The chips may still be booting on return, and a return does not prove that anything happened.
+
+        Raises Busy only if nothing was reset. Never takes down a chip outside `plan.chips` knowingly.
+        """
+
+    def vnpus(self, chip: PhysicalId) -> tuple[Vnpu, ...]: ...
+
+    def create_vnpu(self, chip: PhysicalId, template: str, vnpu_id: int) -> Vnpu: ...
+
+    def destroy_vnpu(self, chip: PhysicalId, vnpu_id: int) -> None:
+        """Raises Busy if it is in use. One that does not exist is no error."""
+
+    def set_shared(self, chip: PhysicalId, shared: bool) -> None:
+        """Let several containers open the chip. A reboot or a reset turns it off."""
+
+
+class Driver(Protocol):
+    """A Backend behind worker processes. Every call ends by a deadline, in a result or a HalError.
+
+    Calls may overlap freely. One chip that hangs or crashes the library delays the others only briefly.
+    """
+
+    async def inventory(self) -> Inventory:
+        """Sees chips that appeared since the last call. A chip that does not answer counts as silent."""
+
+    async def health(self, chip: PhysicalId) -> Health: ...
+
+    async def network_healthy(self, chip: PhysicalId) -> bool: ...
+
+    async def processes(self, chip: PhysicalId) -> tuple[Process, ...]: ...
+
+    async def booted(self, chip: PhysicalId) -> bool:
+        """False while any reset worker, even an earlier daemon's, holds the chip's lock."""
+
+    async def telemetry(self, chip: PhysicalId) -> Telemetry: ...
+
+    async def vnpus(self, chip: PhysicalId) -> tuple[Vnpu, ...]: ...
+
+    async def create_vnpu(self, chip: PhysicalId, template: str, vnpu_id: int) -> Vnpu: ...
+
+    async def destroy_vnpu(self, chip: PhysicalId, vnpu_id: int) -> None: ...
+
+    async def set_shared(self, chip: PhysicalId, shared: bool) -> None: ...
+
+    async def watch(self, handler: Callable[[FaultEvent], None]) -> None:
+        """Deliver events on the running loop until cancelled, subscribing again whenever that is needed.
+
+        Raises Unsupported where there are no events. A storm is thinned, and costs bounded memory.
+        """
+
+    async def reset(self, plan: ResetPlan) -> None:
+        """Stop our own calls to the chips, lock them, look for processes once more, and reset.
+
+        Raises Busy only if nothing was reset. Cancelling leaves the reset running, and the lock held.
+        """
+
+    def resetting(self, chips: Collection[PhysicalId]) -> frozenset[PhysicalId]:
+        """Those of `chips` whose lock a reset worker holds, ours or an earlier daemon's."""
+
+    async def release(self) -> None:
+        """End every worker but a reset's, so that nothing holds the library. A later call starts anew."""
