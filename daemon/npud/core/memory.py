@@ -1,0 +1,203 @@
+"""What survives a crash. These classes are the journal's format: a change to them needs a migration.
+
+Times are Unix seconds.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from npud.core.policy import Level
+from npuhal.layout import Use
+from npuhal.model import Inventory, PhysicalId, Severity
+
+Chips = tuple[PhysicalId, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pod:
+    """Kubelet's list gives no UID and its checkpoint no name, so either can be empty."""
+
+    uid: str = ""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.name else f"with UID {self.uid}"
+
+
+class Origin(StrEnum):
+    COMMAND = "command"
+    ANNOTATION = "annotation"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mark:
+    """A cordon or a pause. Only its own origin takes it away."""
+
+    origin: Origin
+    reason: str
+    since: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    code: int
+    text: str
+    since: float
+    severity: Severity | None = None  # only an event tells it
+    listed: bool = False  # the driver's own list has confirmed it
+    recovering: bool = False  # an event said that it ended; a poll has yet to agree
+    lasted: bool = False  # its duration rule has fired
+    until: float | None = None  # a one-off event counts as a fault until then
+
+
+class Rule(StrEnum):
+    FREQUENCY = "frequency"
+    DURATION = "duration"
+    OPERATOR = "operator"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Escalation:
+    """A level that outlasts its fault."""
+
+    rule: Rule
+    code: int | None
+    level: Level
+    since: float
+    cause: str  # a clause: "fault 80E01801 came 2 times within 24h"
+    release_s: float | None = None
+    clear_since: float | None = None  # when its fault last ended
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """One chip's past."""
+
+    faults: Mapping[int, Fault] = field(default_factory=dict)
+    occurrences: Mapping[int, tuple[float, ...]] = field(default_factory=dict)
+    escalations: tuple[Escalation, ...] = ()
+    cordons: tuple[Mark, ...] = ()
+    unbooted: bool = False  # it missed the boot deadline of a reset
+
+
+class Phase(StrEnum):
+    DEFERRED = "deferred"  # the peers are in service; the reset is taken when all are next idle
+    DRAINING = "draining"
+    SAVING_LOGS = "saving-logs"
+    CONFIRMING = "confirming"  # it looked idle, so all the evidence is read again
+    CLEARING = "clearing"  # our vNPUs are being removed
+    RECORDING = "recording"  # the attempt is on its way to the disk
+    RESETTING = "resetting"
+    BOOTING = "booting"
+
+    @property
+    def fenced(self) -> bool:
+        return self is not Phase.DEFERRED
+
+    @property
+    def down(self) -> bool:
+        return self in (Phase.RESETTING, Phase.BOOTING)
+
+    @property
+    def committed(self) -> bool:
+        """No container may start."""
+        return self.down or self in (Phase.CLEARING, Phase.RECORDING)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Episode:
+    """One domain's way from a fault back to service."""
+
+    chips: Chips
+    phase: Phase
+    began: float
+    since: float  # of the phase
+    targets: Chips = ()  # the chips that the reset is for
+    requested: bool = False  # by an operator
+    not_before: float = 0
+    drain_until: float | None = None
+    refusals: int = 0
+    logs_saved: bool = False
+    error: str = ""  # from the last reset call
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt:
+    chips: Chips
+    at: float
+    ended_at: float | None = None
+    failed: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slice:
+    """A vNPU that npud creates, and so may destroy. It is recorded before it exists."""
+
+    chip: PhysicalId
+    id: int
+    template: str
+    orphaned_at: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Binding:
+    """What a container really got for kubelet's ids, where the ids alone do not tell."""
+
+    units: tuple[str, ...]
+    chips: Chips  # one for each unit
+    at: float = 0
+    pod: Pod | None = None
+    vnpu_id: int | None = None
+    template: str = ""
+
+
+class Topic(StrEnum):
+    """What a notice is about. The value is the reason of its Kubernetes Event."""
+
+    FAULT_RAISED = "NPUFaultRaised"
+    FAULT_ENDED = "NPUFaultEnded"
+    FAULT_ONE_OFF = "NPUFaultOneOff"
+    IN_SERVICE = "NPUInService"
+    WITHDRAWN = "NPUWithdrawn"
+    NEEDS_PERSON = "NPUNeedsPerson"
+    DRAINING = "NPUDraining"
+    RESETTING = "NPUResetting"
+    BOOTING = "NPUBooting"
+    RESET_SUCCEEDED = "NPUResetSucceeded"
+    RESET_FAILED = "NPUResetFailed"
+    RESET_REFUSED = "NPUResetRefused"
+    NETWORK = "NPUNetwork"
+    EVICTION = "NPUEviction"
+    NODE = "NPUNode"  # the driver, the journal, the policy, the hardware as a whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notice:
+    """A decision and its reason. The same sentence goes to the log, the Event and `npud why`."""
+
+    at: float
+    topic: Topic
+    sentence: str
+    chips: Chips = ()
+    pods: tuple[Pod, ...] = ()  # those that it affects
+    warning: bool = False
+    code: int | None = None  # FAULT_*
+    level: Level | None = None  # FAULT_*
+    took_s: float | None = None  # RESET_SUCCEEDED: since the fault asked for a reset
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    inventory: Inventory | None = None
+    records: Mapping[PhysicalId, Record] = field(default_factory=dict)
+    episodes: tuple[Episode, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
+    bindings: tuple[Binding, ...] = ()
+    slices: tuple[Slice, ...] = ()
+    pauses: tuple[Mark, ...] = ()
+    labelled_use: Use | None = None
+    history: tuple[Notice, ...] = ()

@@ -1,0 +1,194 @@
+"""What the world tells the core.
+
+`asked_at` is when the reading began, so that a slow answer is never taken for a fresh one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from npud.core.memory import Binding, Chips, Memory, Pod
+from npud.core.policy import Policy
+from npud.core.snapshot import Holder
+from npuhal.layout import Use
+from npuhal.model import FaultEvent, Health, Inventory, PhysicalId, Process, Vnpu
+
+
+@dataclass(frozen=True)
+class Failure:
+    text: str
+    unsupported: bool = False  # asking again will not help
+
+
+# From the driver.
+
+
+@dataclass(frozen=True)
+class InventoryRead:
+    asked_at: float
+    result: Inventory | Failure
+    locked: frozenset[PhysicalId] = frozenset()  # by a reset worker
+
+
+@dataclass(frozen=True)
+class HealthRead:
+    chip: PhysicalId
+    asked_at: float
+    result: Health | Failure
+
+
+@dataclass(frozen=True)
+class NetworkRead:
+    chip: PhysicalId
+    result: bool | Failure
+
+
+@dataclass(frozen=True)
+class ProcessesRead:
+    chip: PhysicalId
+    asked_at: float
+    result: tuple[Process, ...] | Failure
+
+
+@dataclass(frozen=True)
+class BootRead:
+    chip: PhysicalId
+    asked_at: float
+    booted: bool
+    locked: bool
+
+
+@dataclass(frozen=True)
+class VnpusRead:
+    chip: PhysicalId
+    result: tuple[Vnpu, ...] | Failure
+    destroyed: tuple[int, ...] = ()
+    error: str = ""  # of a creation or a removal
+
+
+@dataclass(frozen=True)
+class ShareModeSet:
+    chip: PhysicalId
+    failure: Failure | None
+
+
+@dataclass(frozen=True)
+class ResetEnded:
+    chips: Chips
+    error: str = ""
+    refused: bool = False  # as busy: nothing happened
+
+
+@dataclass(frozen=True)
+class DriverReleased:
+    pass
+
+
+# From kubelet.
+
+
+@dataclass(frozen=True)
+class Registration:
+    """Kubelet began, or stopped, watching a resource."""
+
+    resource: str
+    connected: bool
+
+
+@dataclass(frozen=True)
+class Usage:
+    holders: tuple[Holder, ...]
+    allocatable: frozenset[str] | Failure | None  # read before the holders; None if not asked for
+
+
+@dataclass(frozen=True)
+class UsageRead:
+    asked_at: float
+    result: Usage | Failure
+
+
+@dataclass(frozen=True)
+class Granted:
+    """Allocate is about to give these units away."""
+
+    units: frozenset[str]
+    binding: Binding | None = None
+
+
+@dataclass(frozen=True)
+class Revoked:
+    """That Allocate failed after all."""
+
+    units: frozenset[str]
+
+
+@dataclass(frozen=True)
+class GateOpened:
+    call: int
+    units: frozenset[str]
+
+
+@dataclass(frozen=True)
+class GateAbandoned:
+    """The call ended without letting the container start."""
+
+    call: int
+
+
+# From the API server and the node.
+
+
+@dataclass(frozen=True)
+class Adopted:
+    """A pod's annotations gave the mapping for held ids that had none."""
+
+    binding: Binding
+
+
+@dataclass(frozen=True)
+class NodeRead:
+    """The node's label and annotations, whole: what they no longer hold is withdrawn."""
+
+    use: Use | None
+    pause: str | None  # the reason
+    cordons: Mapping[PhysicalId, str]
+
+
+@dataclass(frozen=True)
+class EvictionEnded:
+    pod: Pod
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class LogsSaved:
+    chips: Chips
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Saved:
+    memory: Memory
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class PolicyChanged:
+    policy: Policy
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Something about the node as a whole that the operator should know. An empty sentence ends it."""
+
+    source: str
+    sentence: str
+
+
+Observation = (
+    InventoryRead | HealthRead | FaultEvent | NetworkRead | ProcessesRead | BootRead | VnpusRead
+    | ShareModeSet | ResetEnded | DriverReleased
+    | Registration | UsageRead | Granted | Revoked | GateOpened | GateAbandoned
+    | Adopted | NodeRead | EvictionEnded | LogsSaved | Saved | PolicyChanged | Problem
+)  # fmt: skip

@@ -1,0 +1,107 @@
+"""The interfaces through which the node reaches its adapters, and they reach it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from npud.core.memory import Binding, Chips, Memory, Notice, Pod
+from npud.core.observations import Observation
+from npud.core.orders import Order
+from npud.core.snapshot import Holder, Snapshot
+from npud.core.templates import Wish
+from npuhal.model import PhysicalId, Process, Telemetry
+
+
+class PortError(Exception):
+    """An adapter could not do as asked. The message is a clause that says why."""
+
+
+class TooOld(PortError):
+    """Kubelet lacks the call."""
+
+
+@dataclass(frozen=True)
+class Sample:
+    """None where the reading failed, or the chip must be left alone."""
+
+    telemetry: Telemetry | None
+    processes: tuple[Process, ...] | None
+
+
+class NodeView(Protocol):
+    """The running node, as every view sees it. Use it on the node's own loop; only `snapshot` is thread-safe."""
+
+    @property
+    def snapshot(self) -> Snapshot: ...
+
+    @property
+    def stalled_s(self) -> float:
+        """How long overdue the loop is. Thread-safe, so that a probe can see a stuck loop."""
+
+    def snapshots(self) -> AsyncIterator[Snapshot]:
+        """The current one, then the latest after each change. A slow reader skips some."""
+
+    def listen(self, listener: Callable[[Notice], None]) -> None:
+        """`listener` gets every notice, after `snapshot` shows its cause. It must not block."""
+
+    def submit(self, observation: Observation) -> None: ...
+
+    async def order(self, order: Order) -> str:
+        """Returns a sentence once the order is in the journal. Raises `Refused`."""
+
+    async def sample(self, chip: PhysicalId) -> Sample:
+        """Ask the driver now. It can take as long as a driver deadline, and never raises."""
+
+
+class Kubelet(Protocol):
+    """Each call ends by a deadline, or raises PortError."""
+
+    async def allocatable(self) -> frozenset[str]:
+        """The ids that kubelet takes for healthy. Raises TooOld before Kubernetes 1.23."""
+
+    async def listed(self) -> Sequence[Holder]:
+        """The pod-resources list, of every resource. Pods have names but no UID."""
+
+    async def recorded(self) -> Sequence[Holder]:
+        """The checkpoint, of every resource. Pods have a UID but no name."""
+
+    async def refresh(self) -> None:
+        """Send the device list again, and give kubelet a moment to rewrite its checkpoint."""
+
+
+class Store(Protocol):
+    async def save(self, memory: Memory) -> None:
+        """On return it survives a power cut. Raises PortError."""
+
+
+class Evictor(Protocol):
+    async def evict(self, pod: Pod) -> None:
+        """Through the Eviction API. The pod may have only a UID. Raises PortError, as for a budget."""
+
+
+class LogSaver(Protocol):
+    async def save_logs(self, chips: Chips, faulty: Chips) -> None:
+        """Time-limited. Raises PortError."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """The pod behind an Allocate, and what its scheduler or its labels ask for."""
+
+    pod: Pod | None = None
+    chips: Chips = ()  # distinct; empty leaves the choice to kubelet's ids
+    template: str = ""  # of a dynamic vNPU on chips[0]; empty with chips named means whole chips
+    wish: Wish = field(default_factory=Wish)  # for a dynamic vNPU whose template is not named
+    reuse: bool = False  # a later container of the pod that `bound` belongs to, so that binding stands
+    envs: Mapping[str, str] = field(default_factory=dict)
+    mounts: tuple[tuple[str, str, bool], ...] = ()  # host path, container path, read-only
+
+
+class Claimer(Protocol):
+    async def claim(self, resource: str, units: Sequence[str], bound: Binding | None) -> Claim:
+        """Find the pod that kubelet is admitting. `bound` is an earlier binding that has all these ids.
+
+        Raises PortError, whose text kubelet puts on the rejected pod.
+        """
