@@ -1,0 +1,170 @@
+"""A local copy of some API objects, kept current by list and watch."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from npud.kube.client import Api, ApiError, Backoff, Forbidden, Gone, Json, Stream
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+PAGE_SIZE = 250
+LIST_TIMEOUT_S = 60.0
+WATCH_LIFE_S = (1800, 3600)  # long, so that an idle watch costs about one request in 45 minutes
+SILENCE_S = 150.0  # bookmarks come once a minute
+# Bookmarks begin only once the server's version has moved, which etcd may take ten minutes to do.
+FIRST_BOOKMARK_FACTOR = 6
+STEADY_S = 10.0  # a stream that lasted this long was no failure
+
+
+def key_of(item: Json) -> str:
+    """`namespace/name`, or the bare name of a cluster-wide object."""
+    meta = item["metadata"]
+    return f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else str(meta["name"])
+
+
+class Watch(Generic[T]):
+    """Run `run()` as a task and read `items`.
+
+    `trim` turns an object into what is kept, or None to ignore it. `on_change(key, old, new)` is called when
+    that value changes, with None for absent. `on_sync(synced)` is called when `synced` flips. While it is
+    false, `items` holds the last that was seen.
+    """
+
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        trim: Callable[[Json], T | None],
+        *,
+        fields: str = "",
+        labels: str = "",
+        on_change: Callable[[str, T | None, T | None], None] | None = None,
+        on_sync: Callable[[bool], None] | None = None,
+        silence_s: float = SILENCE_S,
+        retry_limit_s: float = 30.0,
+    ) -> None:
+        self.items: dict[str, T] = {}
+        self._api = api
+        self._path = path
+        self._trim = trim
+        selectors = {"fieldSelector": fields, "labelSelector": labels}
+        self._selectors = {name: value for name, value in selectors.items() if value}
+        self._on_change = on_change
+        self._on_sync = on_sync
+        self._silence_s = silence_s
+        self._backoff = Backoff(limit_s=retry_limit_s)
+        self._synced = asyncio.Event()
+        self._version = ""
+        self._complained = False
+
+    @property
+    def synced(self) -> bool:
+        return self._synced.is_set()
+
+    async def wait_synced(self) -> None:
+        await self._synced.wait()
+
+    async def run(self) -> None:
+        """Ends only by raising Forbidden, so that the caller can turn its feature off."""
+        while True:
+            started_s = time.monotonic()
+            failure = None
+            try:
+                if not self._version:
+                    await self._list()
+                await self._follow()
+            except Forbidden:
+                self._set_synced(False)
+                raise
+            except ApiError as error:
+                failure = error
+                self._note(error)
+            if time.monotonic() - started_s >= STEADY_S:
+                self._backoff.reset()
+                if failure is None:
+                    continue
+            await self._backoff.sleep(failure)
+
+    def _note(self, error: ApiError) -> None:
+        self._set_synced(False)
+        if isinstance(error, Gone):
+            self._version = ""
+        elif not self._complained:
+            self._complained = True
+            log.warning("%s; trying again until it works", error)
+
+    async def _list(self) -> None:
+        found: dict[str, T] = {}
+        query = {**self._selectors, "limit": str(PAGE_SIZE)}
+        if "spec.nodeName=" in query.get("fieldSelector", ""):
+            # The server's cache has an index for this; etcd would read every pod of the cluster.
+            query["resourceVersion"] = "0"
+        while True:
+            page = await self._api.request("GET", self._path, query=query, timeout_s=LIST_TIMEOUT_S)
+            for item in page.get("items") or ():
+                if (value := self._trim(item)) is not None:
+                    found[key_of(item)] = value
+            if not (token := page["metadata"].get("continue")):
+                break
+            query = {**self._selectors, "limit": str(PAGE_SIZE), "continue": token}
+        for key in self.items.keys() - found.keys():
+            self._store(key, None)
+        for key, value in found.items():
+            self._store(key, value)
+        self._version = page["metadata"]["resourceVersion"]
+
+    async def _follow(self) -> None:
+        query = {
+            **self._selectors,
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(random.randint(*WATCH_LIFE_S)),
+        }
+        async with self._api.stream(self._path, query) as stream:
+            if self._complained:
+                self._complained = False
+                log.info("watch %s works again", self._path)
+            self._set_synced(True)
+            await self._read(stream)
+
+    async def _read(self, stream: Stream) -> None:
+        patience_s = self._silence_s * FIRST_BOOKMARK_FACTOR
+        while (event := await stream.next(patience_s)) is not None:
+            kind, item = event.get("type"), event.get("object") or {}
+            if kind == "BOOKMARK":
+                patience_s = self._silence_s
+            elif kind in ("ADDED", "MODIFIED", "DELETED"):
+                self._store(key_of(item), None if kind == "DELETED" else self._trim(item))
+            else:
+                # Too old, or too new for a restored server: either way, only a fresh list helps.
+                raise Gone(f"watch {self._path}: {item.get('message')}", 410)
+            self._version = item["metadata"]["resourceVersion"]
+
+    def _store(self, key: str, new: T | None) -> None:
+        old = self.items.get(key)
+        if new == old:
+            return
+        if new is None:
+            del self.items[key]
+        else:
+            self.items[key] = new
+        if self._on_change:
+            self._on_change(key, old, new)
+
+    def _set_synced(self, synced: bool) -> None:
+        if synced == self.synced:
+            return
+        if synced:
+            self._synced.set()
+        else:
+            self._synced.clear()
+        if self._on_sync:
+            self._on_sync(synced)

@@ -1,0 +1,396 @@
+"""A small Kubernetes API server on a real socket, in a thread of its own.
+
+Its methods are synchronous and thread-safe, so it serves async tests and daemon subprocesses alike:
+
+    with ApiServer(tmp_path) as server:
+        server.put("nodes", {"metadata": {"name": "n1"}})
+        ... --kubeconfig server.kubeconfig ...
+        server.wait(lambda: server.get("configmaps", "kube-system/x"))
+
+Objects are addressed by resource and key, which is `namespace/name` or a bare name.
+"""
+
+import asyncio
+import copy
+import json
+import re
+import threading
+import time
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from aiohttp import web
+
+_PATH = re.compile(
+    r"/(?:api/v1|apis/[^/]+/[^/]+)(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(?:/([^/]+))?",
+)
+_VERBS = {"POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
+_MERGE_KEYS = {"conditions": "type", "containers": "name", "ownerReferences": "uid"}
+_WITH_STATUS = ("pods", "nodes")
+
+
+@dataclass(frozen=True)
+class Request:
+    verb: str  # get, list, watch, create, update, patch, delete
+    resource: str  # pods, nodes/status, pods/eviction
+    key: str
+    query: dict
+    body: dict | None
+    at: float  # time.monotonic()
+
+
+class Refusal(Exception):
+    def __init__(self, status, message, headers=None):
+        self.status, self.message, self.headers = status, message, headers
+
+
+def _key(item):
+    meta = item["metadata"]
+    return f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else meta["name"]
+
+
+def _now(after_s=0):
+    return datetime.fromtimestamp(time.time() + after_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _merge(target, patch, strategic, name=""):
+    if strategic and isinstance(patch, list) and name in _MERGE_KEYS:
+        by = _MERGE_KEYS[name]
+        merged = {item[by]: item for item in target or []}
+        for item in patch:
+            if item.get("$patch") == "delete":
+                merged.pop(item[by], None)
+            else:
+                merged[item[by]] = _merge(merged.get(item[by]), item, True)
+        return list(merged.values())
+    if not isinstance(patch, dict):
+        return patch
+    result = dict(target) if isinstance(target, dict) else {}
+    for field, value in patch.items():
+        if value is None:
+            result.pop(field, None)
+        else:
+            result[field] = _merge(result.get(field), value, strategic, field)
+    return result
+
+
+def _field(item, path):
+    for part in path.split("."):
+        item = item.get(part, "") if isinstance(item, dict) else ""
+    return item
+
+
+def _selects(selector, value_of):
+    for term in re.findall(r"(?:[^,(]|\([^)]*\))+", selector):
+        if found := re.fullmatch(r"\s*(\S+) (in|notin) \((.*)\)", term):
+            holds = (value_of(found[1]) in re.split(r",\s*", found[3])) == (found[2] == "in")
+        elif found := re.fullmatch(r"([^!=]+)(!=|==?)(.*)", term):
+            holds = (value_of(found[1]) == found[3]) == (found[2] != "!=")
+        else:
+            holds = (value_of(term.lstrip("!")) is None) == term.startswith("!")
+        if not holds:
+            return False
+    return True
+
+
+def _matches(item, namespace, query):
+    return (
+        item is not None
+        and namespace in ("", item["metadata"].get("namespace"))
+        and _selects(query.get("labelSelector", ""), (item["metadata"].get("labels") or {}).get)
+        and _selects(query.get("fieldSelector", ""), lambda path: _field(item, path))
+    )
+
+
+class ApiServer:
+    def __init__(self, directory: Path, *, bookmark_s=60.0):
+        self.requests: list[Request] = []
+        self.bookmark_s = bookmark_s
+        self.protected: set[str] = set()  # keys of pods whose eviction a disruption budget refuses
+        self.graceful = False  # if set, a deleted pod lingers as terminating until remove() or grace 0
+        self.before = None  # called with each Request before it is served; may raise Refusal
+        self.kubeconfig = directory / "kubeconfig"
+        self.port = 0
+        self._token_file = directory / "token"
+        self._objects = defaultdict(dict)
+        self._history = []  # (version, resource, old, new)
+        self._version = self._oldest = 1
+        self._denied = set()
+        self._allowed = None
+        self._failures = []
+        self._streams = {}  # queue -> resource
+        self._runner = None
+        self._lock = threading.RLock()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        directory.mkdir(parents=True, exist_ok=True)
+        self.rotate_token()
+
+    def __enter__(self):
+        self._thread.start()
+        self.start()
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "clusters": [{"name": "test", "cluster": {"server": f"http://127.0.0.1:{self.port}"}}],
+            "users": [{"name": "test", "user": {"tokenFile": str(self._token_file)}}],
+        }
+        self.kubeconfig.write_text(json.dumps(config))
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    # What is stored
+
+    def put(self, resource, item):
+        """Creates or overwrites, status included."""
+        with self._lock:
+            return copy.deepcopy(self._write(resource, copy.deepcopy(item)))
+
+    def patch(self, resource, key, patch):
+        with self._lock:
+            return self.put(resource, _merge(self._objects[resource][key], patch, False))
+
+    def get(self, resource, key):
+        with self._lock:
+            return copy.deepcopy(self._objects[resource].get(key))
+
+    def list(self, resource):
+        with self._lock:
+            return copy.deepcopy([*self._objects[resource].values()])
+
+    def remove(self, resource, key):
+        with self._lock:
+            self._record(resource, self._objects[resource].pop(key), None)
+
+    def seen(self, verb=None, resource=None):
+        return [r for r in self.requests[:] if verb in (None, r.verb) and resource in (None, r.resource)]
+
+    @staticmethod
+    def wait(condition, timeout_s=30.0):
+        """Blocks until the condition gives a true value, and returns it. In async tests use `until`."""
+        deadline = time.monotonic() + timeout_s
+        while not (value := condition()):
+            assert time.monotonic() < deadline, "the condition never held"
+            time.sleep(0.02)
+        return value
+
+    # What can go wrong
+
+    def deny(self, verb, resource):
+        self._denied.add((verb, resource))
+
+    def allow_only(self, rules):
+        """Like a role: {"pods": "get list watch", "nodes/status": "patch"}. None allows everything."""
+        self._denied.clear()
+        self._allowed = rules and {(verb, name) for name, verbs in rules.items() for verb in verbs.split()}
+
+    def fail(self, status, *, count=1, verb=None, resource=None, retry_after=None):
+        """Answers the next matching requests with this status."""
+        with self._lock:
+            self._failures += [(status, verb, resource, retry_after)] * count
+
+    def rotate_token(self):
+        self._token = uuid.uuid4().hex
+        self._token_file.write_text(self._token)
+
+    def compact(self):
+        """Forgets history and ends every watch, so that resuming one gets 410."""
+        with self._lock:
+            self._version += 1
+            self._history.clear()
+            self._oldest = self._version
+            self._tell("end")
+
+    def silence(self):
+        """The open watches stay open and never send again."""
+        self._tell("silence")
+
+    def stop(self):
+        """An outage: connections drop and new ones are refused. Objects can still be changed."""
+        if self._runner:
+            asyncio.run_coroutine_threadsafe(self._stop(), self._loop).result()
+
+    def start(self):
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+
+    async def _start(self):
+        server = web.Server(self._handle, handler_cancellation=True, access_log=None)
+        self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
+        self.port = self._runner.addresses[0][1]
+
+    async def _stop(self):
+        runner, self._runner = self._runner, None
+        await runner.cleanup()
+
+    def _tell(self, message, resource=None):
+        with self._lock:
+            for queue, watched in self._streams.items():
+                if resource in (None, watched):
+                    self._loop.call_soon_threadsafe(queue.put_nowait, message)
+
+    def _record(self, resource, old, new):
+        self._version += 1
+        self._history.append((self._version, resource, old, new))
+        self._tell(self._history[-1], resource)
+
+    def _write(self, resource, item):
+        old = self._objects[resource].get(_key(item))
+        born = old["metadata"] if old else {"uid": str(uuid.uuid4()), "creationTimestamp": _now()}
+        meta = {name: born[name] for name in ("uid", "creationTimestamp")} | item["metadata"]
+        item = {**item, "metadata": {**meta, "resourceVersion": born.get("resourceVersion")}}
+        if item != old:
+            item["metadata"]["resourceVersion"] = str(self._version + 1)
+            self._objects[resource][_key(item)] = item
+            self._record(resource, old, item)
+        return item
+
+    async def _handle(self, http):
+        try:
+            if not (found := _PATH.fullmatch(http.path)):
+                raise Refusal(404, "the server could not find the requested resource")
+            namespace, resource, name, sub = (part or "" for part in found.groups())
+            query = dict(http.query)
+            verb = _VERBS.get(http.method) or ("get" if name else "watch" if "watch" in query else "list")
+            data = await http.read()
+            body = json.loads(data) if data else None
+            name = name or (body["metadata"].get("name", "") if verb == "create" else "")
+            key = f"{namespace}/{name}" if namespace and name else name
+            request = Request(
+                verb, f"{resource}/{sub}" if sub else resource, key, query, body, time.monotonic()
+            )
+            self.requests.append(request)
+            self._admit(request, http.headers.get("Authorization", ""))
+            if verb == "watch":
+                return await self._watch(http, resource, namespace, query)
+            with self._lock:
+                answer = self._serve(request, namespace, "strategic" in http.content_type)
+                return web.json_response(answer, status=201 if verb == "create" else 200)
+        except Refusal as refusal:
+            status = {"kind": "Status", "code": refusal.status, "message": refusal.message}
+            return web.json_response(status, status=refusal.status, headers=refusal.headers)
+
+    def _admit(self, request, authorization):
+        if authorization.split()[-1:] != [self._token]:
+            raise Refusal(401, "Unauthorized")
+        with self._lock:
+            for failure in self._failures:
+                status, verb, resource, retry_after = failure
+                if verb in (None, request.verb) and resource in (None, request.resource):
+                    self._failures.remove(failure)
+                    raise Refusal(status, "injected", retry_after and {"Retry-After": str(retry_after)})
+        right = (request.verb, request.resource)
+        if right in self._denied or (self._allowed is not None and right not in self._allowed):
+            raise Refusal(403, f'forbidden: User "test" cannot {request.verb} resource "{request.resource}"')
+        if self.before:
+            self.before(request)
+
+    def _serve(self, request, namespace, strategic):
+        resource, _, sub = request.resource.partition("/")
+        body = copy.deepcopy(request.body)
+        if request.verb == "list":
+            return self._list(resource, namespace, request.query)
+        old = self._objects[resource].get(request.key)
+        if request.verb in ("create", "update") and namespace:
+            body["metadata"]["namespace"] = namespace
+        if request.verb == "create" and not sub:
+            if old:
+                raise Refusal(409, f'{resource} "{request.key}" already exists')
+            return self._write(resource, body)
+        if old is None:
+            raise Refusal(404, f'{resource} "{request.key}" not found')
+        if request.verb == "get":
+            return old
+        if sub == "eviction" and request.key in self.protected:
+            raise Refusal(429, "Cannot evict pod as it would violate the pod's disruption budget.")
+        if request.verb == "delete" or sub == "eviction":
+            options = (body.get("deleteOptions") if sub else body) or {}
+            return self._delete(resource, old, options, "dryRun" in request.query)
+        for field in ("resourceVersion", "uid"):
+            if body.get("metadata", {}).get(field) not in (None, "", old["metadata"][field]):
+                raise Refusal(409, f'{resource} "{request.key}": the object has been modified')
+        new = body if request.verb == "update" else _merge(old, body, strategic)
+        if resource in _WITH_STATUS:
+            kept = "spec" if sub == "status" else "status"
+            new = {k: v for k, v in new.items() if k != kept} | ({kept: old[kept]} if kept in old else {})
+        return self._write(resource, new)
+
+    def _delete(self, resource, old, options, dry_run):
+        if options.get("preconditions", {}).get("uid") not in (None, old["metadata"]["uid"]):
+            raise Refusal(409, "Precondition failed: the UID in the precondition does not match")
+        if dry_run:
+            return old
+        if resource == "pods" and self.graceful and options.get("gracePeriodSeconds") != 0:
+            marks = {"deletionTimestamp": _now(30), "deletionGracePeriodSeconds": 30}
+            return self._write(resource, {**old, "metadata": marks | old["metadata"]})
+        self.remove(resource, _key(old))
+        return old
+
+    def _list(self, resource, namespace, query):
+        version, _, after = query.get("continue", f"{self._version}:").partition(":")
+        stored = sorted(self._objects[resource].items())
+        items = [item for key, item in stored if key > after and _matches(item, namespace, query)]
+        limit = int(query.get("limit", 0)) or len(items)
+        more = {"continue": f"{version}:{_key(items[limit - 1])}"} if len(items) > limit else {}
+        return {"metadata": {"resourceVersion": version, **more}, "items": items[:limit]}
+
+    async def _watch(self, http, resource, namespace, query):
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        await response.prepare(http)
+
+        async def send(kind, item):
+            await response.write(json.dumps({"type": kind, "object": item}).encode() + b"\n")
+
+        queue = asyncio.Queue()
+        with self._lock:
+            since = int(query.get("resourceVersion") or self._version)
+            expired = since < self._oldest
+            for change in self._history:
+                if change[0] > since and change[1] == resource:
+                    queue.put_nowait(change)
+            self._streams[queue] = resource
+        try:
+            if expired:
+                await send("ERROR", {"kind": "Status", "code": 410, "message": "too old resource version"})
+                return response
+            while True:
+                try:
+                    change = await asyncio.wait_for(queue.get(), self.bookmark_s)
+                except TimeoutError:
+                    await send("BOOKMARK", {"metadata": {"resourceVersion": str(since)}})
+                    continue
+                if change == "end":
+                    return response
+                if change == "silence":
+                    await asyncio.Event().wait()
+                since, _, old, new = change
+                was, now = _matches(old, namespace, query), _matches(new, namespace, query)
+                if now:
+                    await send("MODIFIED" if was else "ADDED", new)
+                elif was:
+                    await send("DELETED", _merge(old, {"metadata": {"resourceVersion": str(since)}}, False))
+        except ConnectionError:
+            return response
+        finally:
+            with self._lock:
+                del self._streams[queue]
+
+
+async def until(condition, timeout_s=30.0):
+    """`ApiServer.wait` for async tests."""
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        await asyncio.sleep(0.01)
+    return value
