@@ -1,0 +1,1 @@
+"""Simulated hardware, for tests, the demo and rehearsals."""

@@ -1,0 +1,59 @@
+"""What can change on a fake machine. Times are Unix seconds, since the state outlives every process."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from npuhal.model import FaultEvent, PhysicalId, Process, Severity, Vnpu
+
+KEPT_EVENTS = 256  # as the kernel's queue, which also drops the oldest silently
+KEPT_RESETS = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fault:
+    code: int
+    severity: Severity
+    curable: bool = True  # by a reset
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResetRecord:
+    at: float
+    called: PhysicalId
+    chips: tuple[PhysicalId, ...]  # all that went down
+    pids: tuple[int, ...] = ()  # the processes that it killed
+    up_at: float  # when the chips finish booting
+    out_of_band: bool = False
+
+
+@dataclass(kw_only=True)
+class ChipState:
+    faults: list[Fault] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
+    vnpus: list[Vnpu] = field(default_factory=list)
+    hung: bool = False
+    dropped: bool = False
+    network_healthy: bool = True
+    shared: bool = False
+    up_at: float = 0.0
+
+    def down(self, now: float) -> bool:
+        return self.dropped or now < self.up_at
+
+
+@dataclass(kw_only=True)
+class State:
+    chips: dict[PhysicalId, ChipState]
+    failing_resets: int = 0
+    refuses_busy: bool = True
+    resets: list[ResetRecord] = field(default_factory=list)
+    events: list[FaultEvent] = field(default_factory=list)  # the newest
+    event_count: int = 0  # of all ever sent
+
+    def send(self, event: FaultEvent) -> None:
+        self.events = [*self.events, event][-KEPT_EVENTS:]
+        self.event_count += 1
+
+    def events_after(self, count: int) -> list[FaultEvent]:
+        return self.events[count - self.event_count :] if count < self.event_count else []
