@@ -1,0 +1,55 @@
+"""Installs the programs that the end-to-end tests need, on first use."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+CACHE = Path(os.environ.get("NPUD_LAB_CACHE", Path.home() / ".cache/npud-lab"))
+
+
+def run(*argv, **options):
+    """Returns the program's output, and puts all of it in the error if it fails."""
+    done = subprocess.run([str(word) for word in argv], capture_output=True, text=True, **options)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(done.args)} exited {done.returncode}:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+@contextmanager
+def locked(path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def from_debian(packages):
+    """`packages` maps a program's name, or a file's absolute path, to the package that has it."""
+    with locked(CACHE / "debian.lock"):
+        missing = [
+            package
+            for wanted, package in packages.items()
+            if not (os.path.exists(wanted) if os.path.isabs(wanted) else shutil.which(wanted))
+        ]
+        if not missing:
+            return
+        if os.geteuid() != 0 or not shutil.which("apt-get"):
+            raise RuntimeError(f"install these Debian packages, or their equivalents: {' '.join(missing)}")
+        # One unreachable source fails the update, yet the others may be enough.
+        subprocess.run(["apt-get", "update", "-q"], capture_output=True)
+        install = ["apt-get", "install", "-qy", "--no-install-recommends", "-oDPkg::Lock::Timeout=300"]
+        run(*install, *missing, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"})
+
+
+def from_conda(name, program, *packages):
+    """Returns the path of `program` in the cached conda-forge environment `name`."""
+    path = CACHE / name / "bin" / program
+    with locked(CACHE / f"{name}.lock"):
+        if not path.exists():
+            if not shutil.which("micromamba"):
+                raise RuntimeError(f"{program} comes from conda-forge: put micromamba on PATH")
+            run("micromamba", "create", "-qy", "-p", CACHE / name, "-c", "conda-forge", *packages)
+    return path
