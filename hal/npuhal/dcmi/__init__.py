@@ -1,0 +1,1 @@
+"""The backend on libdcmi.so, through ctypes. `backend.DcmiBackend` is its only public name."""

@@ -1,0 +1,142 @@
+"""Hot reset. The library picks the chips that go down, so a plan is first checked against its rules."""
+
+from __future__ import annotations
+
+import re
+import time
+
+from npuhal.dcmi import health, identity, vnpus
+from npuhal.dcmi.codes import Code, error_for
+from npuhal.dcmi.devices import Device, Table, optional
+from npuhal.dcmi.structs import text
+from npuhal.errors import Busy, HalError, NotReady
+from npuhal.model import PhysicalId, ResetPlan
+
+_OUT_OF_BAND, _IN_BAND = 0, 1
+_CHANNEL_USABLE = 1
+_RESCAN_DELAY_S = 3
+_STALE_AFTER_S = 1
+_A2 = re.compile(r"910B\d|A2G\d")
+_310P = re.compile(r"310P|I2")
+
+# The reset path feeds errno values to a table meant for other codes, so the usual names mislead.
+_REFUSALS: dict[int, str] = {
+    Code.TIME_OUT: "a process uses its domain, or a reset is already running",
+    Code.NOT_IN_CONTAINER: "a process uses its domain",
+    Code.OCCUPIED: "a container holds its domain",
+    Code.UPGRADING: "its firmware is being upgraded",
+    Code.INVALID_PARAMETER: "another management request is in flight",
+}
+
+
+def reset(table: Table, plan: ResetPlan) -> None:
+    targets = [table[chip] for chip in plan.calls]
+    started = time.monotonic()
+    for target in targets:
+        _check_reach(table, plan, target)
+    if time.monotonic() - started > _STALE_AFTER_S:  # a neighbour hung, and the caller's last look is old
+        _check_idle(table, plan)
+    for done, target in enumerate(targets):
+        try:
+            _reset_one(table, plan, target)
+        except NotReady:
+            if not done:  # else it went down with an earlier one
+                raise
+        except Busy as error:
+            if not done:
+                raise
+            raise HalError(f"chips {list(plan.calls[:done])} were reset, but {error}") from error
+
+
+def _check_reach(table: Table, plan: ResetPlan, target: Device) -> None:
+    if not table.silent_cards and table.devices.keys() <= set(plan.chips):
+        return
+    if extra := sorted(_reach(table, target) - set(plan.chips)):
+        raise HalError(f"chip {target.id} was not reset: chips {extra} would go down too, and are not fenced")
+
+
+def _reach(table: Table, target: Device) -> set[PhysicalId]:
+    """The chips that are seen to go down with a call on `target`."""
+    card = table.on_card(target.card_id)
+    partner = optional(identity.partner_card, target)
+    if partner is not None:  # A3
+        if partner >= 0 and not table.on_card(partner):
+            raise HalError(f"chip {target.id} was not reset: card {partner} would go down too, and is silent")
+        return card | table.on_card(partner)
+    info = optional(identity.chip_info, target)
+    name = text(info.chip_name) if info else ""
+    if _310P.match(name):
+        return card
+    peers = identity.hccs_peers(target, table) or ()
+    if peers and (not name or _A2.match(name)):  # one live link, and an A2 resets the whole host
+        if table.silent_cards:
+            raise HalError(
+                f"chip {target.id} was not reset: every card would go down, and not all of them answer"
+            )
+        return set(table.devices)
+    return {target.id, *peers}
+
+
+def _check_idle(table: Table, plan: ResetPlan) -> None:
+    for chip in plan.chips:
+        if found := health.processes(table[chip]):
+            raise Busy(f"chip {chip} is in use by process {found[0].pid}")
+
+
+def _reset_one(table: Table, plan: ResetPlan, target: Device) -> None:
+    if plan.out_of_band:
+        _through_bmc(target)
+        return
+    code = target.status("set_device_reset", _IN_BAND)
+    if not code:
+        return
+    error = _in_band_error(table, plan, target, code)
+    if isinstance(error, Busy) or not plan.out_of_band_fallback:
+        raise error
+    try:
+        _check_idle(table, plan)  # The BMC does not ask the kernel, and the failed call took time.
+        _through_bmc(target)
+    except HalError as second:
+        raise HalError(f"{error}; then, through the BMC: {second}") from second
+
+
+def _in_band_error(table: Table, plan: ResetPlan, target: Device, code: int) -> HalError:
+    what = f"the driver did not reset chip {target.id}"
+    if code in _REFUSALS:
+        return Busy(f"{what}: {_REFUSALS[code]} ({code})")
+    if code == Code.DEVICE_NOT_EXIST:
+        for chip in plan.chips:
+            if chip in table.devices and optional(vnpus.listed, table[chip]):
+                return Busy(f"{what}: chip {chip} is split into vNPUs ({code})")
+        return NotReady(
+            f"{what}: a chip of its domain is still booting, or this is a virtual machine ({code})"
+        )
+    return error_for(code, what)
+
+
+def _through_bmc(target: Device) -> None:
+    if target.signed("get_device_outband_channel_state") != _CHANNEL_USABLE:
+        raise HalError(
+            f"the BMC's channel to chip {target.id} is down; it needs ipmitool and the ipmi_devintf module"
+        )
+    detach = _either(target, "set_device_pre_reset", "pre_reset_soc")
+    if detach in (Code.NO_SYMBOL, Code.NOT_SUPPORTED, Code.NOT_PERMITTED):
+        raise error_for(detach, f"the driver did not detach chip {target.id}")
+    code = 0
+    try:
+        if not detach:
+            code = target.status("set_device_reset", _OUT_OF_BAND)
+            time.sleep(_RESCAN_DELAY_S)
+    finally:
+        # Whatever failed, chips may be off the bus, and only a rescan brings them back.
+        rescan = _either(target, "set_device_rescan", "rescan_soc")
+    if detach in _REFUSALS:
+        raise Busy(f"the driver did not detach chip {target.id}: {_REFUSALS[detach]} ({detach})")
+    for step, result in (("detaching", detach), ("the BMC's reset of", code), ("the rescan for", rescan)):
+        if result:
+            raise HalError(f"{step} chip {target.id} failed ({result})")
+
+
+def _either(target: Device, name: str, older_name: str) -> int:
+    code = target.status(name)
+    return target.status(older_name) if code == Code.NO_SYMBOL else code
