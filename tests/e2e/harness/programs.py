@@ -53,3 +53,7 @@ def from_conda(name, program, *packages):
                 raise RuntimeError(f"{program} comes from conda-forge: put micromamba on PATH")
             run("micromamba", "create", "-qy", "-p", CACHE / name, "-c", "conda-forge", *packages)
     return path
+
+
+def helm():
+    return from_conda("helm", "helm", "kubernetes-helm=3")

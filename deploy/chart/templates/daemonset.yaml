@@ -1,0 +1,212 @@
+{{- $real := not .Values.rehearsal.enabled }}
+{{- $policy := include "npud.policyConfigMap" . }}
+{{- $sharing := .Values.sharing.mode }}
+{{- if and (eq $sharing "soft") (not .Values.volcano) }}
+{{- fail "sharing.mode=soft needs volcano=true" }}
+{{- end }}
+{{- if and (eq $sharing "mixed") .Values.volcano }}
+{{- fail "sharing.mode=mixed needs volcano=false" }}
+{{- end }}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: {{ include "npud.fullname" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "npud.nodeLabels" . | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "npud.nodeLabels" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+      # When two plugins overlap, kubelet drops the new one as the old one leaves.
+      maxSurge: 0
+  template:
+    metadata:
+      labels:
+        {{- include "npud.nodeLabels" . | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      containers:
+        - name: npud
+          image: {{ include "npud.image" . }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            # HOT RESET: -1 never resets, 0 resets inference products, 2 resets training products too.
+            - -hotReset={{ .Values.hotReset }}
+            - --drain-timeout={{ .Values.drainTimeout }}
+            - --gate-timeout={{ .Values.gateTimeout }}
+            - --metrics-port={{ .Values.metrics.port }}
+            {{- if $real }}
+            - --host-root=/host
+            {{- if .Values.nodeInfo }}
+            - --node-info
+            {{- end }}
+            {{- else }}
+            - --backend=fake
+            - {{ printf "--machine=%s" .Values.rehearsal.machine | quote }}
+            {{- end }}
+            {{- if ne .Values.evict "none" }}
+            - --evict={{ .Values.evict }}
+            {{- end }}
+            {{- if .Values.volcano }}
+            - -volcanoType=true
+            {{- end }}
+            {{- if .Values.cdi }}
+            - --cdi
+            {{- end }}
+            {{- if eq $sharing "dynamic" }}
+            - -presetVirtualDevice=false
+            {{- else if eq $sharing "slices" }}
+            - -shareDevCount={{ .Values.sharing.slices }}
+            {{- else if eq $sharing "soft" }}
+            - -shareDevCount=100
+            - {{ printf "-softShareDevConfigDir=%s" .Values.sharing.softShareDir | quote }}
+            {{- else if eq $sharing "mixed" }}
+            - -use310PMixedInsert=true
+            {{- end }}
+            {{- if $policy }}
+            - --policy=/etc/npud/policy
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - {name: metrics, containerPort: {{ .Values.metrics.port }}}
+          # /healthz fails when npud's loop is stuck, but not for a chip, the driver or the API server.
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 330
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 15
+            timeoutSeconds: 5
+            failureThreshold: 4
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          terminationMessagePath: /run/termination-log
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            readOnlyRootFilesystem: true
+            {{- if $real }}
+            # The driver refuses a reset to a caller that lacks any capability.
+            privileged: true
+            {{- else }}
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            # Under SELinux, no confined container may reach kubelet's sockets.
+            seLinuxOptions: {type: spc_t}
+            {{- end }}
+          volumeMounts:
+            # Directories, never sockets: kubelet makes new ones when it restarts.
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            # The journal, which must outlive the pod, and the admin socket.
+            - {name: state, mountPath: /var/lib/npud}
+            {{- if $real }}
+            # The driver's parent, because an upgrade replaces the driver's own directory.
+            - {name: ascend, mountPath: /usr/local/Ascend, readOnly: true}
+            # A container's own /dev would miss chips and vNPUs that appear later.
+            - {name: dev, mountPath: /dev}
+            # To see which of the files that NPU containers need exist, and how full the disks are.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            # Where training containers read their restart and profiling orders.
+            - {name: reset-config, mountPath: /user/restore/reset}
+            - {name: data-trace, mountPath: /user/cluster-info/datatrace-config}
+            - {name: run, mountPath: /run}
+            - {name: tmp, mountPath: /tmp}
+            {{- if .Values.cdi }}
+            - {name: cdi, mountPath: /var/run/cdi}
+            {{- end }}
+            {{- if and $real (eq $sharing "dynamic") }}
+            - {name: vnpu-config, mountPath: /etc/vnpu.cfg}
+            - {name: vnpu-lock, mountPath: /run/vnpu_cfg_lock}
+            {{- end }}
+            {{- if eq $sharing "soft" }}
+            - {name: soft-share, mountPath: {{ quote .Values.sharing.softShareDir }}}
+            - {name: soft-share-quotas, mountPath: /etc/enpu}
+            {{- end }}
+            {{- if $policy }}
+            - {name: policy, mountPath: /etc/npud/policy, readOnly: true}
+            {{- end }}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      {{- with .Values.nodeSelector }}
+      nodeSelector:
+        {{- toYaml . | nindent 8 }}
+      {{- else }}
+      # Every node. If some have no NPUs, select the others: {workerselector: dls-worker-node}, say.
+      nodeSelector: {}
+      {{- end }}
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.tolerations }}
+      tolerations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      serviceAccountName: {{ include "npud.fullname" . }}
+      priorityClassName: {{ quote .Values.priorityClassName }}
+      {{- if $real }}
+      # The driver names the processes on a chip by their ids on the host.
+      hostPID: true
+      {{- end }}
+      volumes:
+        {{- /* kubelet's --root-dir moves pod-resources, but not device-plugins. */}}
+        - {name: device-plugins, hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}}
+        - {name: pod-resources, hostPath: {path: "{{ .Values.host.kubeletDir }}/pod-resources", type: Directory}}
+        {{- if $real }}
+        - {name: state, hostPath: {path: {{ quote .Values.host.stateDir }}, type: DirectoryOrCreate}}
+        - {name: ascend, hostPath: {path: {{ quote .Values.host.ascendDir }}, type: Directory}}
+        - {name: dev, hostPath: {path: /dev, type: Directory}}
+        - {name: host, hostPath: {path: /, type: Directory}}
+        - {name: reset-config, hostPath: {path: /user/restore/reset, type: DirectoryOrCreate}}
+        - {name: data-trace, hostPath: {path: /user/cluster-info/datatrace-config, type: DirectoryOrCreate}}
+        {{- else }}
+        - {name: state, emptyDir: {}}
+        - {name: reset-config, emptyDir: {}}
+        - {name: data-trace, emptyDir: {}}
+        {{- end }}
+        - {name: run, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}
+        {{- if .Values.cdi }}
+        - {name: cdi, hostPath: {path: /var/run/cdi, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- if and $real (eq $sharing "dynamic") }}
+        - {name: vnpu-config, hostPath: {path: /etc/vnpu.cfg, type: FileOrCreate}}
+        - {name: vnpu-lock, hostPath: {path: /run/vnpu_cfg_lock, type: FileOrCreate}}
+        {{- end }}
+        {{- if eq $sharing "soft" }}
+        - {name: soft-share, hostPath: {path: {{ quote .Values.sharing.softShareDir }}, type: DirectoryOrCreate}}
+        - {name: soft-share-quotas, hostPath: {path: /etc/enpu, type: DirectoryOrCreate}}
+        {{- end }}
+        {{- if $policy }}
+        - {name: policy, configMap: {name: {{ quote $policy }}}}
+        {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,0 +1,51 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ include "npud.fullname" . }}
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "npud.fullname" . }}
+rules:
+  # Who holds a chip, and the annotations that rank tables are built from.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  {{- if ne .Values.evict "none" }}
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  {{- else }}
+  # --evict needs one more rule: {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  {{- end }}
+  # Hardware labels, orders given by annotation, and the node condition.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # Training jobs' reset-config and data-trace, in any namespace, are copied to the host.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [list, watch]
+---
+{{ include "npud.binding" (list . "ClusterRole" "") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ include "npud.fullname" . }}
+  namespace: kube-system
+rules:
+  # mindx-dl-deviceinfo-<node>, which schedulers read, and mindx-dl-fault-config.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update]
+---
+{{ include "npud.binding" (list . "Role" "kube-system") }}

@@ -1,0 +1,85 @@
+image:
+  repository: localhost/npud
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# -1 never resets a chip. 0 resets inference products. 2 resets training products too.
+hotReset: -1
+# Which pods to evict for a reset: none, faulty (those on a faulty chip) or blockers (all in its way).
+evict: none
+# How long healthy peers stay withdrawn for a reset that is blocked. 0 waits for ever.
+drainTimeout: 30m
+# How long a starting container may be held for a reset that has not begun.
+gateTimeout: 10m
+
+# Volcano picks the chips.
+volcano: false
+# Publish BMC alarms, in place of NodeD. The namespace mindx-dl is created if it is missing, and never deleted.
+nodeInfo: true
+# Give containers their chips through CDI. The runtime must have CDI turned on.
+cdi: false
+
+sharing:
+  # static: whole chips, and the vNPUs that exist. dynamic: vNPUs made for each pod.
+  # slices: `slices` pods take turns on a chip. soft: quotas, with Volcano. mixed: a resource per 310P card model.
+  mode: static
+  slices: 2
+  softShareDir: /var/lib/npud/soft-share
+
+# Overrides of the fault policy. Edits take effect without a restart. Set one of the two.
+policy:
+  files: {}  # file name: text
+  existingConfigMap: ""
+
+# Fake chips on any node of any cluster. Keep it off nodes with real ones, whose resource name it would take.
+rehearsal:
+  enabled: false
+  machine: 800i-a2
+
+host:
+  # The driver is in `driver` below this directory.
+  ascendDir: /usr/local/Ascend
+  kubeletDir: /var/lib/kubelet
+  stateDir: /var/lib/npud
+
+metrics:
+  port: 8082
+  # These two need the Prometheus Operator, and often a label that its Prometheus selects.
+  podMonitor:
+    enabled: false
+    interval: 15s
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+    # Where your copy of the runbook is served.
+    runbookUrl: docs/runbook.md
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
+
+# More flags for `npud run`. The last of a repeated flag wins.
+extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
+
+# Empty means every node. Set it if some nodes have no NPUs.
+nodeSelector: {}
+affinity: {}
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: huawei.com/Ascend910, operator: Exists}
+  - {key: huawei.com/Ascend310P, operator: Exists}
+  - {key: huawei.com/Ascend310, operator: Exists}
+  - {key: huawei.com/npu, operator: Exists}
+priorityClassName: system-node-critical
+podAnnotations: {}
+maxUnavailable: 1
+# No CPU limit: kubelet admits one pod at a time, so a throttled Allocate would stall the whole node.
+resources:
+  requests: {cpu: 50m, memory: 200Mi}
+  limits: {memory: 500Mi}
