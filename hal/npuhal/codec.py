@@ -34,7 +34,7 @@ _SHOWN_CHARACTERS = 60
 
 
 def encode(value: object) -> Any:
-    """Data for `json.dumps`. Mapping keys become text, and sets are sorted so that equal values encode alike."""
+    """Data for `json.dumps`. Keys become text, and sets are sorted so that equal values encode alike."""
     kind: type = type(value)
     if kind in _SCALARS:
         return value

@@ -1,0 +1,25 @@
+"""How long the driver is given."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npuhal.model import BackendName
+
+
+@dataclass(frozen=True, kw_only=True)
+class Deadlines:
+    slow_s: float = 1  # a call that takes longer stops holding up the other chips
+    query_s: float = 10
+    change_s: float = 60  # creating or destroying a vNPU, setting the share mode
+    open_s: float = 90  # loading the driver, which can wait a minute for a card that does not answer
+    reset_s: float = 600
+    calm_s: float = 60  # a slow chip that gives no more trouble for this long rejoins the others
+    retry_s: float = 0.25  # the first pause before a worker is replaced in vain again; it doubles
+    max_retry_s: float = 10
+
+    @staticmethod
+    def usual(backend: BackendName) -> Deadlines:
+        if backend is BackendName.NPU_SMI:  # every call loads the driver anew
+            return Deadlines(slow_s=10, query_s=30)
+        return Deadlines()

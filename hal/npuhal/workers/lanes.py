@@ -1,0 +1,144 @@
+"""Which worker serves which chip.
+
+All chips share one lane, and so one worker. A chip whose call is slow, hangs or crashes gets a lane of its
+own, until that same call is quick again or the chip has answered without trouble for a while.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from npuhal.errors import HalError
+from npuhal.model import PhysicalId
+from npuhal.workers.launcher import Launcher
+from npuhal.workers.process import Worker
+from npuhal.workers.wire import Role
+
+Lane = PhysicalId | str  # a chip, SHARED, or the name of a call that concerns no single chip
+SHARED = "shared"
+
+
+@dataclass
+class _Trouble:
+    call: str
+    answering: bool
+    calm: asyncio.TimerHandle | None = None
+
+
+class Lanes:
+    def __init__(self, launcher: Launcher, on_start: Callable[[Lane, Worker | HalError], None]) -> None:
+        self._launcher = launcher
+        self._on_start = on_start
+        self._idle: dict[Lane, Worker] = {}
+        self._troubles: dict[Lane, _Trouble] = {}
+        self._busy: dict[Lane, Worker] = {}
+        self.starting: dict[Lane, asyncio.Task[Worker | HalError]] = {}
+
+    def of(self, subject: Lane) -> Lane:
+        return subject if subject in self._troubles else SHARED
+
+    def answering(self, subject: Lane) -> bool:
+        return subject not in self._troubles or self._troubles[subject].answering
+
+    def staffed(self, lane: Lane) -> bool:
+        return lane in self._idle or lane in self._busy
+
+    def take(self, lane: Lane) -> Worker | None:
+        """The lane's worker, if it is free now. A lane that has none starts one."""
+        if lane in self._busy:
+            return None
+        worker = self._idle.pop(lane, None)
+        if worker and worker.alive:
+            self._busy[lane] = worker
+            return worker
+        if worker:
+            self._launcher.end(worker, Role.QUERIES)
+        self.start(lane)
+        return None
+
+    def start(self, lane: Lane) -> asyncio.Task[Worker | HalError]:
+        """Give the lane a new worker. Its old one serves on until then."""
+        if lane not in self.starting:
+            self.starting[lane] = asyncio.create_task(self._start(lane), name=f"driver worker for {lane}")
+        return self.starting[lane]
+
+    def move(self, worker: Worker, subject: Lane) -> None:
+        """A busy worker becomes the subject's own, which frees the lane that it came from."""
+        self._vacate(worker)
+        self._busy[subject] = worker
+
+    def give_back(self, worker: Worker, subject: Lane, *, usable: bool) -> None:
+        lane = self._vacate(worker)
+        if usable:
+            self._keep(lane, worker)
+        else:
+            self._launcher.end(worker, subject)
+
+    def set_apart(self, subject: Lane, call: str, *, answering: bool) -> None:
+        self._forget_trouble(subject)
+        self._troubles[subject] = _Trouble(call, answering)
+
+    def answered(self, subject: Lane, call: str, *, quickly: bool) -> None:
+        trouble = self._troubles.get(subject)
+        if trouble is None:
+            return
+        trouble.answering = True
+        if quickly and call == trouble.call:
+            self.rejoin(subject)
+        elif trouble.calm is None:
+            self._rejoin_later(subject)
+
+    def rejoin(self, subject: Lane) -> None:
+        self._forget_trouble(subject)
+        if worker := self._idle.pop(subject, None):
+            self._launcher.end(worker, Role.QUERIES)
+
+    def clear(self) -> None:
+        """End the idle workers. The caller has cancelled the busy and the starting ones."""
+        for lane in [SHARED, *self._troubles]:
+            self.rejoin(lane)
+
+    def _vacate(self, worker: Worker) -> Lane:
+        lane = next(lane for lane, busy in self._busy.items() if busy is worker)
+        del self._busy[lane]
+        return lane
+
+    def _keep(self, lane: Lane, worker: Worker) -> None:
+        """Of two for one lane the newer stays, since its id table is fresher."""
+        if other := self._idle.pop(lane, None):
+            older, worker = sorted((other, worker), key=lambda each: each.started_at_s)
+            self._launcher.end(older, Role.QUERIES)
+        if lane == SHARED or lane in self._troubles:
+            self._idle[lane] = worker
+        else:
+            self._launcher.end(worker, Role.QUERIES)
+
+    async def _start(self, lane: Lane) -> Worker | HalError:
+        outcome: Worker | HalError
+        try:
+            outcome = await self._launcher.start(Role.QUERIES)
+        except HalError as error:
+            outcome = error
+        else:
+            self._keep(lane, outcome)
+        finally:
+            del self.starting[lane]
+        self._on_start(lane, outcome)
+        return outcome
+
+    def _rejoin_later(self, subject: Lane) -> None:
+        def calmed() -> None:
+            if subject in self._busy or subject in self.starting:
+                self._rejoin_later(subject)
+            else:
+                self.rejoin(subject)
+
+        calm_s = self._launcher.deadlines.calm_s
+        self._troubles[subject].calm = asyncio.get_running_loop().call_later(calm_s, calmed)
+
+    def _forget_trouble(self, subject: Lane) -> None:
+        trouble = self._troubles.pop(subject, None)
+        if trouble and trouble.calm:
+            trouble.calm.cancel()

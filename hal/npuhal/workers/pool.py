@@ -1,0 +1,223 @@
+"""The queue of calls, and each call's way through a worker to a result or an error."""
+
+from __future__ import annotations
+
+import asyncio
+import bisect
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+from npuhal.errors import HalError, Hung, NotReady
+from npuhal.model import PhysicalId
+from npuhal.workers import wire
+from npuhal.workers.lanes import SHARED, Lane, Lanes
+from npuhal.workers.launcher import Launcher
+from npuhal.workers.pacing import Backoff
+from npuhal.workers.process import Crashed, Worker
+
+MAX_WAITING = 4096
+_PATIENCE = 3  # a call waits for a worker at most this many times its own deadline
+_HUNG_TURN = 0.2  # of the usual turn, for a probe that will probably hang again
+
+
+class Released(NotReady):
+    def __init__(self) -> None:
+        super().__init__("the driver was released before it answered")
+
+
+class Urgency(IntEnum):
+    SAFETY = 0
+    ORDINARY = 1
+    METRICS = 2
+
+
+@dataclass(eq=False, kw_only=True)
+class Call:
+    name: str
+    arguments: tuple[object, ...]
+    subject: Lane  # what is blamed if it goes wrong
+    touches: Collection[PhysicalId]  # the chips that it may message
+    urgency: Urgency
+    deadline_s: float
+    outcome: asyncio.Future[Any] = field(default_factory=asyncio.Future)
+
+    def fail(self, error: Exception) -> None:
+        if not self.outcome.done():
+            self.outcome.set_exception(error)
+
+    def __str__(self) -> str:
+        return f"the {self.name} call" + (f" to chip {self.subject}" if isinstance(self.subject, int) else "")
+
+
+class Pool:
+    def __init__(self, launcher: Launcher, on_listed: Callable[[Collection[PhysicalId]], None]) -> None:
+        self._launcher = launcher
+        self._on_listed = on_listed
+        self._lanes = Lanes(launcher, self._started)
+        self._waiting: list[Call] = []
+        self._running: dict[Call, asyncio.Task[None]] = {}
+        self._start_failure: HalError | None = None
+        self._restarts = Backoff(launcher.deadlines)
+        self.searches = Backoff(launcher.deadlines)  # for chips that the newest worker does not know
+        self.newest: Worker | None = None
+
+    async def submit(self, call: Call) -> Any:
+        self._refuse_if_resetting(call)
+        await self._search_for(call.subject)
+        if self._start_failure and self._restarts.remaining_s and not self.newest:
+            raise type(self._start_failure)(*self._start_failure.args)
+        if len(self._waiting) >= MAX_WAITING:
+            raise HalError(f"{call} was refused: {MAX_WAITING} calls are waiting for the driver already")
+        bisect.insort(self._waiting, call, key=lambda each: each.urgency)
+        patience = asyncio.get_running_loop().call_later(_PATIENCE * call.deadline_s, self._expire, call)
+        self._dispatch()
+        try:
+            return await call.outcome
+        finally:
+            patience.cancel()
+            if call in self._waiting:
+                self._waiting.remove(call)
+
+    async def renew(self) -> Worker:
+        """Move to a new process, the only sure way to see chips that have appeared."""
+        start = self._lanes.start(SHARED)
+        await asyncio.wait([start])
+        if start.cancelled():
+            raise Released
+        outcome = start.result()
+        if isinstance(outcome, HalError):
+            raise outcome
+        return outcome
+
+    async def drain(self, chips: Collection[PhysicalId]) -> None:
+        """Wait for the calls in flight to `chips`. The caller holds their locks, so no new one starts."""
+        if calls := [task for call, task in self._running.items() if set(chips) & set(call.touches)]:
+            await asyncio.wait(calls)
+        if starts := list(self._lanes.starting.values()):  # loading the driver messages every card
+            await asyncio.wait(starts, timeout=self._launcher.deadlines.query_s)
+
+    async def release(self) -> None:
+        while True:
+            self._fail([*self._waiting, *self._running], Released())
+            tasks = [*self._running.values(), *self._lanes.starting.values()]
+            if not tasks:
+                break
+            await asyncio.sleep(0)  # a task that is cancelled before its first step never cleans up
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        self._lanes.clear()
+        self.newest = self._start_failure = None
+        self.searches.forget()
+
+    async def _search_for(self, subject: Lane) -> None:
+        unknown = isinstance(subject, int) and self.newest and subject not in self.newest.chips
+        if not unknown or self._lanes.of(subject) != SHARED:
+            return
+        if not self.searches.remaining_s:
+            self.searches.attempted()
+            self._lanes.start(SHARED)
+        if start := self._lanes.starting.get(SHARED):
+            await asyncio.wait([start], timeout=self._launcher.deadlines.query_s)
+            if start.cancelled():
+                raise Released
+
+    def _started(self, lane: Lane, outcome: Worker | HalError) -> None:
+        if isinstance(outcome, Worker):
+            if lane == SHARED:
+                if self.newest and outcome.chips != self.newest.chips:
+                    self.searches.forget()
+                self.newest, self._start_failure = outcome, None
+                self._restarts.forget()
+            self._on_listed(outcome.chips)
+        elif not self._lanes.staffed(lane):
+            if lane == SHARED:
+                self.newest, self._start_failure = None, outcome
+                self._restarts.attempted()
+            self._fail([call for call in self._waiting if self._lanes.of(call.subject) == lane], outcome)
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        for call in list(self._waiting):
+            lane = self._lanes.of(call.subject)
+            if not call.outcome.done() and (worker := self._lanes.take(lane)):
+                self._waiting.remove(call)
+                self._running[call] = asyncio.create_task(self._run(call, worker), name=f"driver {call.name}")
+
+    async def _run(self, call: Call, worker: Worker) -> None:
+        lanes, deadlines = self._lanes, self._launcher.deadlines
+        usable = True
+        try:
+            if not await self._launcher.abandoned.has_room(call.subject):
+                raise Hung(f"{call} was not made: earlier ones are still stuck in the driver")
+            share = 1 if lanes.answering(call.subject) else _HUNG_TURN
+            async with self._launcher.turns.take(deadlines.slow_s * share):
+                self._refuse_if_resetting(call)
+                if isinstance(call.subject, int) and call.subject not in worker.chips:
+                    lanes.rejoin(call.subject)  # the shared lane searches for it
+                    raise NotReady(
+                        f"the driver does not list chip {call.subject}: it is off the bus or booting"
+                    )
+                if not call.outcome.done():
+                    usable = False
+                    usable = await self._exchange(call, worker)
+        except Exception as error:
+            call.fail(error)
+        finally:
+            del self._running[call]
+            lanes.give_back(worker, call.subject, usable=usable)
+            self._dispatch()
+
+    async def _exchange(self, call: Call, worker: Worker) -> bool:
+        """Settle the call. False if that cost the worker."""
+        deadlines = self._launcher.deadlines
+        began_s = time.monotonic()
+        slow = asyncio.get_running_loop().call_later(deadlines.slow_s, self._overstayed, call, worker)
+        worker.send(wire.request(call.name, *call.arguments))
+        try:
+            async with asyncio.timeout(call.deadline_s):
+                value = await worker.receive(wire.result_type(call.name))
+        except TimeoutError:
+            hung = Hung(f"{call} did not return within {call.deadline_s:g} s")
+            # Those behind it would hang in turn. A more urgent one still gets its own try.
+            behind = [each for each in self._waiting if each.subject == call.subject]
+            self._fail([call, *(each for each in behind if each.urgency >= call.urgency)], hung)
+            self._lanes.set_apart(call.subject, call.name, answering=False)
+            return False
+        except Crashed as crash:
+            call.fail(HalError(f"{crash} in {call}"))
+            self._lanes.set_apart(call.subject, call.name, answering=False)
+            return False
+        except HalError as error:
+            call.fail(error)
+        else:
+            if not call.outcome.done():
+                call.outcome.set_result(value)
+        finally:
+            slow.cancel()
+            took_s = time.monotonic() - began_s
+            self._launcher.on_call(call.name, took_s)
+        self._lanes.answered(call.subject, call.name, quickly=took_s < deadlines.slow_s)
+        return True
+
+    def _overstayed(self, call: Call, worker: Worker) -> None:
+        self._lanes.set_apart(call.subject, call.name, answering=self._lanes.answering(call.subject))
+        self._lanes.move(worker, call.subject)
+        self._dispatch()
+
+    def _expire(self, call: Call) -> None:
+        if call in self._waiting:
+            self._fail([call], Hung(f"{call} found no free worker within {_PATIENCE * call.deadline_s:g} s"))
+
+    def _refuse_if_resetting(self, call: Call) -> None:
+        # A call in flight makes a reset fail.
+        if locked := self._launcher.locks.held(call.touches):
+            raise NotReady(f"chip {min(locked)} is being reset")
+
+    def _fail(self, calls: Collection[Call], error: HalError) -> None:
+        for call in calls:
+            call.fail(error)
+        self._waiting = [call for call in self._waiting if not call.outcome.done()]

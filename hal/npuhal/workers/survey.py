@@ -1,0 +1,75 @@
+"""Takes the inventory, one call at a time, so that a chip that does not answer costs only itself."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
+from typing import Any
+
+from npuhal.errors import HalError, Hung, NoDriver, NotPermitted
+from npuhal.model import BackendName, Chip, Inventory, PhysicalId
+from npuhal.workers.pool import Released
+
+Ask = Callable[..., Awaitable[Any]]
+Links = dict[PhysicalId, tuple[PhysicalId, ...] | None]
+
+
+class Survey:
+    def __init__(self, backend: BackendName) -> None:
+        self._backend = backend
+        self._proven: Links = {}  # from the last survey in which every card answered
+
+    async def take(self, ask: Ask, listed: Collection[PhysicalId], silent_cards: int) -> Inventory:
+        answers = await asyncio.gather(*(_attempt(ask("describe", chip)) for chip in sorted(listed)))
+        chips = [answer for answer in answers if isinstance(answer, Chip)]
+        failures = [answer for answer in answers if isinstance(answer, HalError)]
+        if failures and not chips and isinstance(failures[0], NoDriver | NotPermitted):
+            raise failures[0]
+        versions = await _attempt(ask("versions"))
+        driver_version, dcmi_version = ("", "") if isinstance(versions, HalError) else versions
+        ids = [chip.id for chip in chips]
+        # A topology query messages both of its chips, so with one hung every query would hang.
+        seen = {} if any(isinstance(each, Hung) for each in failures) else await _links(ask, ids)
+        silent_cards += len(failures)
+        links = self._settle(ids, seen, complete=not silent_cards)
+        return Inventory(
+            backend=self._backend,
+            chips=tuple(replace(chip, hccs_peers=links[chip.id]) for chip in chips),
+            silent_cards=silent_cards,
+            driver_version=driver_version,
+            dcmi_version=dcmi_version,
+        )
+
+    def _settle(self, chips: list[PhysicalId], seen: Links, *, complete: bool) -> Links:
+        """Doubt never reads as "no HCCS": a silent card may be the other end of a link."""
+        proven = self._proven if self._proven.keys() >= set(chips) else {}
+        links: Links = {}
+        for chip in chips:
+            now, before = seen.get(chip), proven.get(chip)
+            if now or before:  # a link that is down today may be up at the next reset
+                links[chip] = tuple(sorted({*(now or ()), *(before or ())}))
+            else:
+                links[chip] = now if complete and now is not None else before
+        if complete and links.keys() >= self._proven.keys():
+            self._proven = links
+        return links
+
+
+async def _links(ask: Ask, chips: list[PhysicalId]) -> Links:
+    links: Links = {}
+    for chip in chips:
+        answer = await _attempt(ask("hccs_peers", chip))
+        if isinstance(answer, Hung):
+            break
+        links[chip] = None if isinstance(answer, HalError) else answer
+    return links
+
+
+async def _attempt(call: Awaitable[Any]) -> Any:
+    try:
+        return await call
+    except Released:
+        raise
+    except HalError as error:
+        return error
