@@ -2,6 +2,7 @@
 
 import itertools
 import platform
+import shutil
 import tempfile
 import warnings
 from pathlib import Path
@@ -9,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.harness import Cluster, Daemon, Process
+from tests.e2e.harness.image import IMAGE, build_bundle
+from tests.e2e.harness.programs import run
 
 LOG_TAIL = 12_000
 
@@ -36,11 +39,15 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(scope="session")
-def _shared_cluster():
+def _x86_64():
     if platform.machine() != "x86_64":
         reason = "THE END-TO-END TESTS DID NOT RUN: their kubelet is packaged for x86-64 alone"
         warnings.warn(reason, stacklevel=1)
         pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def _shared_cluster(_x86_64):
     with Cluster.running() as cluster:
         yield cluster, itertools.count()
 
@@ -89,3 +96,22 @@ def daemon(cluster, workdir, _processes):
         return _processes[-1]
 
     return start
+
+
+@pytest.fixture(scope="session")
+def bundle(_x86_64, tmp_path_factory):
+    """The offline bundle, built from the working tree and unpacked."""
+    directory = tmp_path_factory.mktemp("bundle")
+    archive = build_bundle(directory)
+    run("sha256sum", "--check", f"{archive.name}.sha256", cwd=directory)
+    run("tar", "-xf", archive, cwd=directory)
+    yield directory / archive.name.removesuffix(".tar.gz")
+    shutil.rmtree(directory)
+
+
+@pytest.fixture(scope="session")
+def image(bundle, _shared_cluster):
+    """The name of the image built from deploy/Dockerfile, which the node then has."""
+    cluster, _ = _shared_cluster
+    cluster.import_image(bundle / "image.tar")
+    return IMAGE

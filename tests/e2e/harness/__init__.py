@@ -5,7 +5,7 @@ from tests.e2e.harness.cluster import Cluster
 from tests.e2e.harness.node import NODE, NODE_IP
 from tests.e2e.harness.pods import BUSYBOX, POD_API_ENV, RESOURCE, SLEEP, container, pod
 from tests.e2e.harness.processes import NPUD, Daemon, Process
-from tests.e2e.harness.programs import from_conda, from_debian
+from tests.e2e.harness.programs import from_conda, from_debian, helm
 from tests.e2e.harness.waiting import holds_for, wait_until
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "container",
     "from_conda",
     "from_debian",
+    "helm",
     "holds_for",
     "pod",
     "wait_until",

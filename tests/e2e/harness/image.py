@@ -13,7 +13,7 @@ IMAGE = f"localhost/npud:{__version__}"
 BASE = "localhost/npud-base:bookworm"
 
 
-def builder_env():
+def _builder_env():
     """Points buildah at a store of our own, where each layer is cached by its content."""
     from_debian({"buildah": "buildah", "debootstrap": "debootstrap"})
     nested = run("stat", "--file-system", "--format=%T", CACHE).strip() == "overlayfs"
@@ -25,7 +25,7 @@ def builder_env():
     return os.environ | {"CONTAINERS_STORAGE_CONF": str(storage), "BUILDAH_ISOLATION": "chroot"}
 
 
-def ensure_base(env):
+def _ensure_base(env):
     """Stands in for the public Python image: the same Debian release, with Debian's Python."""
     if BASE in run("buildah", "images", "--format={{.Name}}:{{.Tag}}", env=env).split():
         return
@@ -48,7 +48,7 @@ def ensure_base(env):
 def build_bundle(directory):
     """Runs deploy/bundle.sh for this machine, and returns the bundle's path."""
     with locked(CACHE / "images.lock"):
-        env = builder_env()
-        ensure_base(env)
+        env = _builder_env()
+        _ensure_base(env)
         env |= {"BASE": BASE, "BUILDER": "buildah", "PATH": f"{helm().parent}:{env['PATH']}"}
         return Path(run(REPOSITORY / "deploy/bundle.sh", "amd64", directory, env=env).splitlines()[-1])
