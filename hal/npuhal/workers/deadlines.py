@@ -20,6 +20,7 @@ class Deadlines:
 
     @staticmethod
     def usual(backend: BackendName) -> Deadlines:
-        if backend is BackendName.NPU_SMI:  # every call loads the driver anew
-            return Deadlines(slow_s=10, query_s=30)
+        # Each run of npu-smi loads the driver anew, and the backend lets only one run at a time.
+        if backend is BackendName.NPU_SMI:
+            return Deadlines(slow_s=5, query_s=30, change_s=90)
         return Deadlines()

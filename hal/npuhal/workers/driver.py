@@ -113,7 +113,7 @@ class WorkerDriver:
     async def reset(self, plan: ResetPlan) -> None:
         task = asyncio.create_task(reset(self._launcher, self._pool, plan), name="driver reset")
         self._resets.add(task)
-        task.add_done_callback(self._resets.remove)
+        task.add_done_callback(self._reset_ended)
         await asyncio.shield(task)
 
     def resetting(self, chips: Collection[PhysicalId]) -> frozenset[PhysicalId]:
@@ -144,6 +144,11 @@ class WorkerDriver:
             deadline_s=self._deadlines.change_s if changes else self._deadlines.query_s,
         )
         return await self._pool.submit(call)
+
+    def _reset_ended(self, task: asyncio.Task[None]) -> None:
+        self._resets.remove(task)
+        if not task.cancelled():
+            task.exception()  # its caller may have left
 
     def _resume_events(self) -> None:
         for subscription in self._subscriptions:

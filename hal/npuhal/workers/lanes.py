@@ -23,7 +23,6 @@ SHARED = "shared"
 @dataclass
 class _Trouble:
     call: str
-    answering: bool
     calm: asyncio.TimerHandle | None = None
 
 
@@ -38,9 +37,6 @@ class Lanes:
 
     def of(self, subject: Lane) -> Lane:
         return subject if subject in self._troubles else SHARED
-
-    def answering(self, subject: Lane) -> bool:
-        return subject not in self._troubles or self._troubles[subject].answering
 
     def staffed(self, lane: Lane) -> bool:
         return lane in self._idle or lane in self._busy
@@ -76,15 +72,14 @@ class Lanes:
         else:
             self._launcher.end(worker, subject)
 
-    def set_apart(self, subject: Lane, call: str, *, answering: bool) -> None:
+    def set_apart(self, subject: Lane, call: str) -> None:
         self._forget_trouble(subject)
-        self._troubles[subject] = _Trouble(call, answering)
+        self._troubles[subject] = _Trouble(call)
 
     def answered(self, subject: Lane, call: str, *, quickly: bool) -> None:
         trouble = self._troubles.get(subject)
         if trouble is None:
             return
-        trouble.answering = True
         if quickly and call == trouble.call:
             self.rejoin(subject)
         elif trouble.calm is None:

@@ -6,11 +6,9 @@ from collections.abc import Callable, Hashable
 from pathlib import Path
 
 from npuhal.errors import Hung
-from npuhal.model import BackendName
 from npuhal.workers.abandoned import Abandoned
 from npuhal.workers.deadlines import Deadlines
 from npuhal.workers.locks import ChipLocks
-from npuhal.workers.pacing import Turns
 from npuhal.workers.process import Worker
 from npuhal.workers.spec import BackendSpec
 from npuhal.workers.wire import Role
@@ -24,7 +22,6 @@ class Launcher:
         self.deadlines = deadlines
         self.on_call = on_call
         self.locks = ChipLocks(lock_dir)
-        self.turns = Turns(needed=spec.name is BackendName.NPU_SMI)
         self.abandoned = Abandoned()
         self.workers: set[Worker] = set()
 
@@ -32,14 +29,13 @@ class Launcher:
         """A worker that has loaded the driver."""
         if not await self.abandoned.has_room(role):
             raise Hung("earlier workers are stuck in the driver and cannot be killed. Reboot if this lasts.")
-        async with self.turns.take(self.deadlines.slow_s):
-            worker = Worker(self.spec, role)
-            self.workers.add(worker)
-            try:
-                await worker.opened(self.deadlines.open_s)
-            except BaseException:
-                self.end(worker, role)
-                raise
+        worker = Worker(self.spec, role)
+        self.workers.add(worker)
+        try:
+            await worker.opened(self.deadlines.open_s)
+        except BaseException:
+            self.end(worker, role)
+            raise
         return worker
 
     def end(self, worker: Worker, cause: Hashable) -> None:

@@ -20,7 +20,6 @@ from npuhal.workers.process import Crashed, Worker
 
 MAX_WAITING = 4096
 _PATIENCE = 3  # a call waits for a worker at most this many times its own deadline
-_HUNG_TURN = 0.2  # of the usual turn, for a probe that will probably hang again
 
 
 class Released(NotReady):
@@ -66,7 +65,7 @@ class Pool:
 
     async def submit(self, call: Call) -> Any:
         self._refuse_if_resetting(call)
-        await self._search_for(call.subject)
+        await self._search_for(call)
         if self._start_failure and self._restarts.remaining_s and not self.newest:
             raise type(self._start_failure)(*self._start_failure.args)
         if len(self._waiting) >= MAX_WAITING:
@@ -113,12 +112,14 @@ class Pool:
         self.newest = self._start_failure = None
         self.searches.forget()
 
-    async def _search_for(self, subject: Lane) -> None:
+    async def _search_for(self, call: Call) -> None:
+        """A worker that started while a chip was off the bus never learns of it, so try a new one."""
+        subject = call.subject
         unknown = isinstance(subject, int) and self.newest and subject not in self.newest.chips
         if not unknown or self._lanes.of(subject) != SHARED:
             return
         if not self.searches.remaining_s:
-            self.searches.attempted()
+            self.searches.attempted(eager=call.name == "booted")
             self._lanes.start(SHARED)
         if start := self._lanes.starting.get(SHARED):
             await asyncio.wait([start], timeout=self._launcher.deadlines.query_s)
@@ -148,27 +149,22 @@ class Pool:
                 self._running[call] = asyncio.create_task(self._run(call, worker), name=f"driver {call.name}")
 
     async def _run(self, call: Call, worker: Worker) -> None:
-        lanes, deadlines = self._lanes, self._launcher.deadlines
         usable = True
         try:
             if not await self._launcher.abandoned.has_room(call.subject):
                 raise Hung(f"{call} was not made: earlier ones are still stuck in the driver")
-            share = 1 if lanes.answering(call.subject) else _HUNG_TURN
-            async with self._launcher.turns.take(deadlines.slow_s * share):
-                self._refuse_if_resetting(call)
-                if isinstance(call.subject, int) and call.subject not in worker.chips:
-                    lanes.rejoin(call.subject)  # the shared lane searches for it
-                    raise NotReady(
-                        f"the driver does not list chip {call.subject}: it is off the bus or booting"
-                    )
-                if not call.outcome.done():
-                    usable = False
-                    usable = await self._exchange(call, worker)
+            self._refuse_if_resetting(call)
+            if isinstance(call.subject, int) and call.subject not in worker.chips:
+                self._lanes.rejoin(call.subject)  # the shared lane searches for it
+                raise NotReady(f"the driver does not list chip {call.subject}: it is off the bus or booting")
+            if not call.outcome.done():
+                usable = False
+                usable = await self._exchange(call, worker)
         except Exception as error:
             call.fail(error)
         finally:
             del self._running[call]
-            lanes.give_back(worker, call.subject, usable=usable)
+            self._lanes.give_back(worker, call.subject, usable=usable)
             self._dispatch()
 
     async def _exchange(self, call: Call, worker: Worker) -> bool:
@@ -181,16 +177,15 @@ class Pool:
             async with asyncio.timeout(call.deadline_s):
                 value = await worker.receive(wire.result_type(call.name))
         except TimeoutError:
-            hung = Hung(f"{call} did not return within {call.deadline_s:g} s")
-            # Those behind it would hang in turn. A more urgent one still gets its own try.
-            behind = [each for each in self._waiting if each.subject == call.subject]
-            self._fail([call, *(each for each in behind if each.urgency >= call.urgency)], hung)
-            self._lanes.set_apart(call.subject, call.name, answering=False)
+            self._hung(call, Hung(f"{call} did not return within {call.deadline_s:g} s"))
+            self._lanes.set_apart(call.subject, call.name)
             return False
         except Crashed as crash:
             call.fail(HalError(f"{crash} in {call}"))
-            self._lanes.set_apart(call.subject, call.name, answering=False)
+            self._lanes.set_apart(call.subject, call.name)
             return False
+        except Hung as error:  # the backend gave up first, and the worker is sound
+            self._hung(call, error)
         except HalError as error:
             call.fail(error)
         else:
@@ -204,9 +199,14 @@ class Pool:
         return True
 
     def _overstayed(self, call: Call, worker: Worker) -> None:
-        self._lanes.set_apart(call.subject, call.name, answering=self._lanes.answering(call.subject))
+        self._lanes.set_apart(call.subject, call.name)
         self._lanes.move(worker, call.subject)
         self._dispatch()
+
+    def _hung(self, call: Call, error: Hung) -> None:
+        # The chip's calls behind it would hang in turn. A more urgent one still gets its own try.
+        behind = [each for each in self._waiting if each.subject == call.subject]
+        self._fail([call, *(each for each in behind if each.urgency >= call.urgency)], error)
 
     def _expire(self, call: Call) -> None:
         if call in self._waiting:

@@ -24,17 +24,16 @@ async def reset(launcher: Launcher, pool: Pool, plan: ResetPlan) -> None:
         await pool.drain(chips)
         if stuck := await launcher.abandoned.survivors(chips):
             raise Busy(f"an earlier call to chip {min(map(str, stuck))} is still stuck in the driver")
-        async with launcher.turns.take(launcher.deadlines.slow_s):
-            try:
-                worker = Worker(launcher.spec, wire.Role.RESET, locks)
-            except HalError as error:
-                raise Busy(str(error)) from error
-            while locks:  # the worker's copies hold the locks from here on
-                os.close(locks.pop())
-            await _follow(launcher, worker, plan)
+        try:
+            worker = Worker(launcher.spec, wire.Role.RESET, locks)
+        except HalError as error:
+            raise Busy(str(error)) from error
     finally:
-        for lock in locks:
+        for lock in locks:  # a worker's copies hold the locks from here on
             os.close(lock)
+    try:
+        await _follow(launcher, worker, plan)
+    finally:
         pool.searches.forget()
 
 

@@ -40,6 +40,7 @@ class Resetter:
         order = decode(Order, json.loads(request)[1])
         self._allow(order.open_s, "loading the driver")
         backend = self._spec.open()
+        backend.chip_ids()
         self._allow(order.check_s, "the last look for processes")
         _require_idle(backend, order.plan)
         self._allow(order.reset_s, "the reset")
