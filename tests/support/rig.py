@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from npuhal.fake.controls import Controls
 from npuhal.fake.machines import DEFAULT_MACHINE, MACHINES, Machine
 from npuhal.fake.state import ResetRecord
+from npuhal.fake.store import Store
 from npuhal.model import BackendName, Vnpu
+from npuhal.workers.spec import BackendSpec
 
-if TYPE_CHECKING:
-    from npuhal.workers.spec import BackendSpec
-
-__all__ = ["ResetRecord", "Rig", "machine_for", "make_rig"]
+__all__ = ["FakeRig", "ResetRecord", "Rig", "machine_for", "make_rig"]
 
 
 class Rig(Protocol):
@@ -25,7 +25,13 @@ class Rig(Protocol):
     flags: list[str]  # extra flags for `npud run`
 
     def fault(
-        self, chip: int, code: int = 0x8C03A000, *, severity: int = 3, event: bool = True, curable: bool = True
+        self,
+        chip: int,
+        code: int = 0x8C03A000,
+        *,
+        severity: int = 3,
+        event: bool = True,
+        curable: bool = True,
     ) -> None:
         """Raise a fault. A reset ends it only if it is `curable`."""
 
@@ -68,7 +74,23 @@ def machine_for(machine: Machine | str, reset_s: float, boot_s: float) -> Machin
     return replace(MACHINES[machine] if isinstance(machine, str) else machine, reset_s=reset_s, boot_s=boot_s)
 
 
-def make_rig(backend_name: str, directory: Path, machine: Machine | str = DEFAULT_MACHINE, **times: float) -> Rig:
+class FakeRig(Controls):
+    """With `directory` as the state directory, `npud fake` reaches it too."""
+
+    def __init__(
+        self, directory: Path, machine: Machine | str = DEFAULT_MACHINE, *, reset_s=0.1, boot_s=0.2
+    ) -> None:
+        home = directory / "fake"
+        Store(home).install(machine_for(machine, reset_s, boot_s))
+        super().__init__(home)
+        self.env: dict[str, str] = {}
+        self.spec = BackendSpec(BackendName.FAKE, home)
+        self.flags = ["--backend=fake", f"--machine={home}"]
+
+
+def make_rig(
+    backend_name: str, directory: Path, machine: Machine | str = DEFAULT_MACHINE, **times: float
+) -> Rig:
     match BackendName(backend_name):
         case BackendName.DCMI:
             from tests.support.standin import StandIn

@@ -48,7 +48,8 @@ def placed(like: Chip, *, physical: int, logic: int, card: int, device: int = 0)
         die_id="-".join(f"{word:08X}" for word in (0x5FA4E000 + physical, 0x20A0, 0x1B2C, 0x3D4E, physical)),
         pci_address=f"0000:{(0x81 + physical) % 0x100:02x}:00.0",
         ip=f"192.0.2.{100 + physical}" if like.ip else "",
-        super_pod=pod and replace(pod, device_id=pod.server_index << 22 | card << 18 | device << 16 | physical),
+        super_pod=pod
+        and replace(pod, device_id=pod.server_index << 22 | card << 18 | device << 16 | physical),
     )
 
 
@@ -102,7 +103,9 @@ def _a2(name: str, title: str, chip: str, board: int, *, count: int = 8, hccs: b
     )
 
 
-def _a3(name: str, title: str, model: str, board: int, mainboard: int, *, cores: int, cards: int = 8) -> Machine:
+def _a3(
+    name: str, title: str, model: str, board: int, mainboard: int, *, cores: int, cards: int = 8
+) -> Machine:
     chips = _chips(
         "Ascend910",
         range(cards),
@@ -146,7 +149,14 @@ def _310p(
     memory_mb: int = 21527,
 ) -> Machine:
     chips = _chips(
-        "310P3", cards, per_card, physical, board_id=board, product_type=product, ai_cores=8, memory_mb=memory_mb
+        "310P3",
+        cards,
+        per_card,
+        physical,
+        board_id=board,
+        product_type=product,
+        ai_cores=8,
+        memory_mb=memory_mb,
     )
     return Machine(
         name=name,
@@ -164,7 +174,7 @@ def _310b() -> Machine:
 
 
 def _950() -> Machine:
-    chips = _chips("Ascend950PR", range(4), ai_cores=28, memory_mb=131072)
+    chips = _chips("Ascend950PR", range(4), board_id=0x1A, mainboard_id=0x68, ai_cores=28, memory_mb=131072)
     return Machine(name="350", title="Atlas 350", chips=chips, reset_groups=_runs(chips, 1))
 
 

@@ -44,12 +44,15 @@ class ChipState:
 
 @dataclass(kw_only=True)
 class State:
-    chips: dict[PhysicalId, ChipState]
+    chips: dict[PhysicalId, ChipState] = field(default_factory=dict)
     failing_resets: int = 0
     refuses_busy: bool = True
     resets: list[ResetRecord] = field(default_factory=list)
     events: list[FaultEvent] = field(default_factory=list)  # the newest
     event_count: int = 0  # of all ever sent
+
+    def chip(self, chip: PhysicalId) -> ChipState:
+        return self.chips.setdefault(chip, ChipState())
 
     def send(self, event: FaultEvent) -> None:
         self.events = [*self.events, event][-KEPT_EVENTS:]

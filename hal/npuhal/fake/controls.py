@@ -1,0 +1,142 @@
+"""The hands on a fake machine: everything that happens to it other than through the driver."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from npuhal.errors import HalError
+from npuhal.fake.state import ChipState, Fault, ResetRecord, State
+from npuhal.fake.store import Store
+from npuhal.fake.vnpus import check_room
+from npuhal.model import Assertion, Chip, FaultEvent, PhysicalId, Process, Severity, Vnpu
+
+DEFAULT_FAULT = 0x8C03A000  # a fault that calls for a reset
+FAULT_TEXT = "simulated fault"
+MAX_FAULTS = 128  # on one chip: these are the lengths of the driver's lists
+MAX_PROCESSES = 64
+
+
+class Controls:
+    """Chips go by physical id. A request that the machine cannot meet raises HalError."""
+
+    def __init__(self, directory: Path) -> None:
+        self._store = Store(directory)
+        self.machine = self._store.machine()
+
+    def state(self) -> State:
+        return self._store.read()
+
+    def fault(
+        self,
+        chip: int,
+        code: int = DEFAULT_FAULT,
+        *,
+        severity: int = Severity.CRITICAL,
+        event: bool = True,
+        curable: bool = True,
+    ) -> None:
+        with self._change(chip) as (state, own):
+            others = [fault for fault in own.faults if fault.code != code]
+            if len(others) >= MAX_FAULTS:
+                raise HalError(f"chip {chip} already has {MAX_FAULTS} faults, the most that the driver lists")
+            own.faults = [*others, Fault(code=code, severity=Severity(severity), curable=curable)]
+            if event:
+                self._send(state, chip, code, Assertion.RAISED, severity)
+
+    def clear(self, chip: int, code: int | None = None, *, event: bool = True) -> list[int]:
+        """The codes that ended."""
+        with self._change(chip) as (state, own):
+            ended = [fault for fault in own.faults if code in (None, fault.code)]
+            for fault in ended:
+                own.faults.remove(fault)
+                if event:
+                    self._send(state, chip, fault.code, Assertion.RECOVERED, fault.severity)
+        return [fault.code for fault in ended]
+
+    def one_off(self, chip: int, code: int, *, severity: int = Severity.CRITICAL) -> None:
+        with self._change(chip) as (state, _):
+            self._send(state, chip, code, Assertion.ONE_OFF, severity)
+
+    def add_process(self, chip: int, pid: int, *, memory_mb: int = 2048) -> None:
+        with self._change(chip) as (_, own):
+            others = [process for process in own.processes if process.pid != pid]
+            if len(others) >= MAX_PROCESSES:
+                raise HalError(f"chip {chip} already runs {MAX_PROCESSES} processes, the driver's limit")
+            own.processes = [*others, Process(pid, memory_mb)]
+
+    def remove_process(self, chip: int, pid: int | None = None) -> list[int]:
+        """The processes that ended: one, or all of the chip's."""
+        with self._change(chip) as (_, own):
+            ended = [process.pid for process in own.processes if pid in (None, process.pid)]
+            own.processes = [process for process in own.processes if process.pid not in ended]
+        return ended
+
+    def hang(self, chip: int, on: bool = True) -> None:
+        with self._change(chip) as (_, own):
+            own.hung = on
+
+    def drop(self, chip: int, on: bool = True) -> None:
+        with self._change(chip) as (_, own):
+            own.dropped = on
+
+    def set_network(self, chip: int, healthy: bool) -> None:
+        if not self._chip(chip).ip:
+            raise HalError(f"chip {chip} of the {self.machine.title} has no network port")
+        with self._change(chip) as (_, own):
+            own.network_healthy = healthy
+
+    def fail_resets(self, count: int) -> None:
+        with self._store.change() as state:
+            state.failing_resets = count
+
+    def refuse_busy(self, on: bool) -> None:
+        with self._store.change() as state:
+            state.refuses_busy = on
+
+    def add_vnpu(self, chip: int, template: str, vnpu_id: int, *, in_use: bool = False) -> None:
+        with self._change(chip) as (_, own):
+            check_room(self._chip(chip), own.vnpus, template, vnpu_id)
+            own.vnpus.append(Vnpu(id=vnpu_id, template=template, in_use=in_use))
+
+    def remove_vnpu(self, chip: int, vnpu_id: int) -> None:
+        with self._change(chip) as (_, own):
+            if all(vnpu.id != vnpu_id for vnpu in own.vnpus):
+                raise HalError(f"chip {chip} has no vNPU {vnpu_id}")
+            own.vnpus = [vnpu for vnpu in own.vnpus if vnpu.id != vnpu_id]
+
+    def vnpus(self, chip: int) -> tuple[Vnpu, ...]:
+        return tuple(self.state().chip(self._chip(chip).id).vnpus)
+
+    def down(self) -> set[int]:
+        """The chips that are off the bus or booting now."""
+        return {chip for chip, own in self.state().chips.items() if own.down(time.time())}
+
+    def resets(self) -> list[ResetRecord]:
+        return list(self.state().resets)
+
+    def _chip(self, chip: int) -> Chip:
+        for known in self.machine.chips:
+            if known.id == chip:
+                return known
+        ids = ", ".join(str(known.id) for known in self.machine.chips)
+        raise HalError(f"the fake {self.machine.title} has no chip {chip}. Its chips are {ids}.")
+
+    @contextlib.contextmanager
+    def _change(self, chip: int) -> Iterator[tuple[State, ChipState]]:
+        with self._store.change() as state:
+            yield state, state.chip(self._chip(chip).id)
+
+    def _send(self, state: State, chip: int, code: int, assertion: Assertion, severity: int) -> None:
+        if self.machine.has_events:
+            state.send(
+                FaultEvent(
+                    chip=PhysicalId(chip),
+                    code=code,
+                    assertion=assertion,
+                    severity=Severity(severity),
+                    text=FAULT_TEXT,
+                )
+            )
