@@ -1,0 +1,53 @@
+"""`npud policy`: what a policy file would change, and the policy that results."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from npud.cli.arguments import Parser
+from npud.core.words import printable
+from npud.errors import UserError
+from npud.policy import default_policy, load_policy
+from npud.policy.describe import about_code, as_yaml, differences
+from npud.policy.files import read_texts
+from npud.userfiles import parse_fault_code
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = Parser(
+        "policy",
+        "check: list what the files change in the default fault policy, or every error in them.\n"
+        "show:  print the policy, with the files applied, in the format that you write.\n\n"
+        "A FILE is npud's YAML, the vendor's faultCode.json or faultCustomization.json, or a\n"
+        "directory of such files.",
+        examples=[
+            "npud policy check policy.yaml",
+            "npud policy check faultCode.json faultCustomization.json",
+            "npud policy show --code 80E18005",
+        ],
+    )
+    parser.add_argument("verb", choices=("check", "show"))
+    parser.add_argument("files", nargs="*", type=Path, default=[], metavar="FILE")
+    parser.add_argument("--code", help="with show: only what applies to this fault code")
+    options = parser.parse_intermixed_args(arguments or ["--help"])
+    code = None if options.code is None else parse_fault_code(options.code)
+    if options.code is not None and (code is None or options.verb != "show"):
+        parser.error("--code goes with show, and takes a fault code in hex, such as 80E18005")
+    if options.verb == "check" and not options.files:
+        parser.error("check needs a file")
+    for path in options.files:
+        # The daemon takes either for "no policy yet". Here it would pass a check that checked nothing.
+        if not os.path.exists(path):
+            raise UserError(f"cannot read {printable(str(path))}: no such file or directory")
+        if os.path.isdir(path) and not read_texts([path]):
+            raise UserError(f"{printable(str(path))} holds no policy file (*.yaml, *.yml or *.json)")
+    policy = load_policy(options.files)
+    if options.verb == "show":
+        print(as_yaml(policy) if code is None else about_code(policy, code))
+    elif changes := differences(default_policy(), policy):
+        print("Valid. Against the default policy, this changes:", *changes, sep="\n\n")
+    else:
+        print("Valid. This changes nothing in the default policy.")
+    return 0

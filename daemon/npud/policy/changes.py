@@ -1,0 +1,48 @@
+"""What one policy file asks for, and how files stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from npud.core.policy import DurationRule, FrequencyRule, Level, Policy
+
+T = TypeVar("T")
+
+# Link faults. They are rated apart from the chip's health, in whichever list a file names them.
+NETWORK_CODES = frozenset({0x81078603, 0x81078607, 0x110001024, 0x110000002})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """A rule of None takes the code's rule away."""
+
+    levels: Mapping[int, Level] = field(default_factory=dict)
+    network_levels: Mapping[int, Level] = field(default_factory=dict)
+    frequency: Mapping[int, FrequencyRule | None] = field(default_factory=dict)
+    duration: Mapping[int, DurationRule | None] = field(default_factory=dict)
+    heal_s: float | None = None
+    # As at the vendor, each of its files replaces one half of the policy whole.
+    replaces_levels: bool = False
+    replaces_rules: bool = False
+
+
+def stacked(policy: Policy, changes: Iterable[Change]) -> Policy:
+    """The vendor's files first, so that the user's YAML always lies on top. Otherwise the later one wins."""
+    for change in sorted(changes, key=lambda change: not (change.replaces_levels or change.replaces_rules)):
+        levels = Policy() if change.replaces_levels else policy
+        rules = Policy() if change.replaces_rules else policy
+        moved = dict.fromkeys([*change.levels, *change.network_levels])
+        policy = Policy(
+            levels=_over(levels.levels, {**moved, **change.levels}),
+            network_levels=_over(levels.network_levels, {**moved, **change.network_levels}),
+            frequency=_over(rules.frequency, change.frequency),
+            duration=_over(rules.duration, change.duration),
+            heal_s=rules.heal_s if change.heal_s is None else change.heal_s,
+        )
+    return policy
+
+
+def _over(old: Mapping[int, T], new: Mapping[int, T | None]) -> dict[int, T]:
+    return {code: value for code, value in {**old, **new}.items() if value is not None}

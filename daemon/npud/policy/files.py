@@ -1,0 +1,99 @@
+"""From files, directories and ConfigMap keys to a policy. One error refuses them all."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from npud.core.policy import Policy
+from npud.core.words import printable
+from npud.policy.changes import Change, stacked
+from npud.policy.default import default_policy
+from npud.policy.own import read_own
+from npud.policy.vendor import CODE_KEYS, CUSTOMIZATION_KEYS, read_customization, read_fault_codes
+from npud.userfiles import FileError, folded, parse, read_text
+
+MAX_FILES = 64
+_SUFFIXES = (".yaml", ".yml", ".json")
+# These share the vendor's ConfigMap with its policy, but say nothing of chips.
+_NOT_POLICY = ("switchfaultcode.json", "pollinterval")
+
+
+class PolicyError(FileError):
+    """It lists each error with its file, line and key."""
+
+
+def load_policy(paths: Sequence[Path]) -> Policy:
+    """A directory stands for its policy files, in the order of their names."""
+    return stacked(default_policy(), changes_in(read_texts(paths)))
+
+
+def policy_from_texts(texts: Mapping[str, str]) -> Policy:
+    """From a ConfigMap's data."""
+    return stacked(default_policy(), changes_in(policy_keys(texts)))
+
+
+def policy_keys(texts: Mapping[str, str]) -> dict[str, str]:
+    return {key: texts[key] for key in sorted(texts) if key.lower() not in _NOT_POLICY}
+
+
+def read_texts(paths: Sequence[Path]) -> dict[str, str]:
+    """A missing path counts as an empty directory, unless it is named like a file."""
+    texts, problems = {}, []
+    for path in paths:
+        try:
+            for file in _files_at(path):
+                texts[str(file)] = read_text(file)
+        except FileError as error:
+            problems += error.problems
+    if problems:
+        raise PolicyError(problems)
+    return texts
+
+
+def changes_in(texts: Mapping[str, str]) -> list[Change]:
+    changes, problems = [], []
+    for name, text in texts.items():
+        try:
+            changes.append(_change(name, text))
+        except FileError as error:
+            problems += error.problems
+    if problems:
+        raise PolicyError(problems)
+    return changes
+
+
+def _files_at(path: Path) -> list[Path]:
+    try:
+        names = sorted(os.listdir(path))
+    except NotADirectoryError:
+        return [path]
+    except FileNotFoundError:
+        return [path] if path.suffix.lower() in _SUFFIXES else []
+    except OSError as error:
+        raise FileError([f"cannot read {printable(str(path))}: {error.strerror}"]) from None
+    files = [
+        path / name
+        for name in names
+        if name.lower().endswith(_SUFFIXES)
+        and not name.startswith(".")  # editors' drafts, and the insides of a ConfigMap volume
+        and name.lower() not in _NOT_POLICY
+        and os.path.isfile(path / name)
+    ]
+    if len(files) > MAX_FILES:
+        raise FileError([f"{printable(str(path))} holds more than the limit of {MAX_FILES} policy files"])
+    return files
+
+
+def _change(name: str, text: str) -> Change:
+    root = parse(text, name)
+    keys = set(map(folded, root.entries()))
+    if keys.intersection(map(folded, CODE_KEYS)):
+        change = read_fault_codes(root)
+    elif keys.intersection(map(folded, CUSTOMIZATION_KEYS)):
+        change = read_customization(root)
+    else:
+        change = read_own(root)
+    root.check()
+    return change

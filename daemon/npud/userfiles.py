@@ -1,0 +1,297 @@
+"""The one reader for the YAML and JSON files that people edit.
+
+Every scalar stays text until a caller asks for its type, because YAML would read the fault code 80E18005
+as a float and 020000002 as octal. A value that does not fit is noted with its line and key path and a
+stand-in is returned, so that one pass finds every problem. `Value.check` then raises them all.
+"""
+
+from __future__ import annotations
+
+import difflib
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from npud.core.words import duration, printable
+from npud.errors import UserError
+
+T = TypeVar("T")
+
+MAX_BYTES = 1024 * 1024
+MAX_DEPTH = 20
+MAX_VALUES = 50_000  # with aliases expanded
+MAX_PROBLEMS_SHOWN = 50
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d) ?"
+
+
+class FileError(UserError):
+    def __init__(self, problems: Sequence[str]) -> None:
+        self.problems = list(problems)
+        lines = self.problems[:MAX_PROBLEMS_SHOWN]
+        if len(problems) > len(lines):
+            lines.append(f"and {len(problems) - len(lines)} more")
+        self.one_line = "; ".join(lines)
+        super().__init__(lines[0] if len(lines) == 1 else "\n  ".join([f"{len(problems)} errors:", *lines]))
+
+
+def read_text(path: Path) -> str:
+    name = printable(str(path))
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise FileError([f"cannot read {name}: {error.strerror}"]) from None
+    if len(data) > MAX_BYTES:
+        raise FileError([f"{name} is larger than the limit of {MAX_BYTES // 1024} KiB"])
+    # A comment in GBK or Latin-1 does no harm, and a value with such bytes is refused where it is read.
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def read_file(path: Path) -> Value:
+    return parse(read_text(path), str(path))
+
+
+def parse(text: str, name: str) -> Value:
+    import yaml
+
+    name = printable(name)
+    if len(text) > MAX_BYTES:
+        raise FileError([f"{name} is larger than the limit of {MAX_BYTES // 1024} KiB"])
+    text = text.lstrip("\ufeff").rstrip("\x1a").replace("\xa0", " ")
+    if text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")  # JSON allows tabs where YAML does not
+    try:
+        events = yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+        return Value(_Composer(iter(events)).document(), "", _Report(name))
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line if error.problem_mark else 0
+        began = error.context_mark.line if error.context_mark else line
+        problem = f"{error.problem} {error.context or ''}".strip()
+        if began != line:
+            problem += f" that starts on line {began + 1}"
+        if "".join(text.splitlines()[line : line + 1]).lstrip(" ").startswith("\t"):
+            problem = "it is indented with a tab; use spaces"
+        raise FileError([f"{name}, line {line + 1}: not valid YAML or JSON: {printable(problem)}"]) from None
+    except (yaml.YAMLError, UnicodeError):
+        raise FileError([f"{name} holds control characters; save it as UTF-8 text"]) from None
+    except _Refusal as refusal:
+        raise FileError([f"{name}, line {refusal.line}: {refusal}"]) from None
+
+
+def folded(key: str) -> str:
+    """`boot_time`, `Boot-Time` and `bootTime` are one key."""
+    return re.sub(r"[\s_-]", "", key).casefold()
+
+
+@dataclass(frozen=True)
+class _Node:
+    line: int
+    content: str | list[_Node] | dict[str, _Node] | None
+    size: int = 1
+
+
+@dataclass
+class _Report:
+    name: str
+    problems: dict[tuple[int, str], str] = field(default_factory=dict)  # the first at each place
+
+
+@dataclass(frozen=True)
+class Value:
+    _node: _Node
+    _path: str
+    _report: _Report
+
+    @property
+    def line(self) -> int:
+        return self._node.line
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self._node.content, list)
+
+    @property
+    def is_empty(self) -> bool:
+        return self._node.content is None
+
+    def complain(self, problem: str) -> None:
+        self._report.problems.setdefault((self.line, self._path), printable(problem))
+
+    def check(self) -> None:
+        """Raises FileError with every problem noted so far, anywhere in the file."""
+        lines = []
+        for (line, path), problem in sorted(self._report.problems.items(), key=lambda item: item[0][0]):
+            parts = (f"{self._report.name}, line {line}", printable(path, 120), problem)
+            lines.append(": ".join(filter(None, parts)))
+        if lines:
+            raise FileError(lines)
+
+    def entries(self) -> dict[str, Value]:
+        content = self._node.content
+        if not isinstance(content, dict):
+            return {} if content is None else self._expected("keys with values", {})
+        prefix = f"{self._path}." if self._path else ""
+        return {key: Value(node, prefix + key, self._report) for key, node in content.items()}
+
+    def fields(self, *optional: str, required: Collection[str] = ()) -> dict[str, Value]:
+        """By the names given, however the file spells them. A missing required key is there too, empty."""
+        names = {folded(name): name for name in (*required, *optional)}
+        found = {}
+        for key, value in self.entries().items():
+            if folded(key) in names:
+                found[names[folded(key)]] = value
+            else:
+                value.complain(f"unknown key. {suggestion(key, names.values())}")
+        if missing := [name for name in required if name not in found]:
+            self.complain(f"needs {', '.join(missing)}")
+        return found | dict.fromkeys(missing, Value(_Node(self.line, None), self._path, self._report))
+
+    def items(self) -> list[Value]:
+        """A lone value counts as a list of one."""
+        content = self._node.content
+        if not isinstance(content, list):
+            return [] if content is None else [self]
+        return [Value(node, f"{self._path}[{index}]", self._report) for index, node in enumerate(content)]
+
+    def text(self, max_length: int = 64) -> str:
+        text = self._scalar()
+        if not 0 < len(text) <= max_length or not text.isprintable() or "\ufffd" in text:
+            return self._expected(f"UTF-8 text of at most {max_length} characters", "")
+        return text
+
+    def integer(self, lowest: int, highest: int) -> int:
+        text = self._scalar().lower()
+        if re.fullmatch(r"0x[0-9a-f]{1,16}|[+-]?[0-9]{1,20}(\.0+)?", text):
+            number = int(text, 16) if "x" in text else int(text.partition(".")[0])
+            if lowest <= number <= highest:
+                return number
+        return self._expected(f"a whole number from {lowest} to {highest}", lowest)
+
+    def fault_code(self) -> int | None:
+        code = parse_fault_code(self._scalar())
+        return self._expected("a fault code in hex, such as 80E18005", None) if code is None else code
+
+    def seconds(self, lowest: float, highest: float) -> float:
+        text = self._scalar().lower()
+        text += "s" if text[-1:].isdigit() and not re.search("[a-z]", text) else ""
+        if re.fullmatch(f"(?:{_DURATION_PART}){{1,5}}", text):
+            total = sum(float(count) * _UNITS_S[unit] for count, unit in re.findall(_DURATION_PART, text))
+            if lowest <= total <= highest:
+                return total
+        span = f"from {duration(lowest)} to {duration(highest)}"
+        return self._expected(f"a time {span}, such as 90s or 2h (a bare number is seconds)", lowest)
+
+    def choice(self, choices: Mapping[str, T]) -> T:
+        text = self._scalar()
+        for name, chosen in choices.items():
+            if folded(name) == folded(text):
+                return chosen
+        self.complain(f"{self._shown()} is not allowed here. {suggestion(text, choices)}")
+        return next(iter(choices.values()))
+
+    def flag(self) -> bool:
+        flag = _FLAGS.get(self._scalar().lower())
+        return self._expected("true or false", False) if flag is None else flag
+
+    def _scalar(self) -> str:
+        return self._node.content.strip() if isinstance(self._node.content, str) else ""
+
+    def _shown(self) -> str:
+        content = self._node.content
+        if isinstance(content, str):
+            return repr(printable(content, 40))
+        return "an empty value" if content is None else "a list" if self.is_list else "a mapping"
+
+    def _expected(self, wanted: str, stand_in: T) -> T:
+        self.complain(f"expected {wanted}, found {self._shown()}")
+        return stand_in
+
+
+def parse_fault_code(text: str) -> int | None:
+    return int(text, 16) if re.fullmatch(r"(0[xX])?[0-9a-fA-F]{1,16}", text) else None
+
+
+def suggestion(word: str, choices: Collection[str]) -> str:
+    names = {folded(choice): choice for choice in choices}
+    close = difflib.get_close_matches(folded(word[:64]), names, n=1, cutoff=0.75)
+    return f"Did you mean {names[close[0]]}?" if close else f"Choose from: {', '.join(choices)}."
+
+
+class _Refusal(Exception):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+class _Composer:
+    """Builds the tree from the parser's events, so that a limit stops the work as soon as it is passed."""
+
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
+        self._anchors: dict[str, _Node] = {}
+        self._values = 0
+
+    def document(self) -> _Node:
+        root = _Node(1, None)
+        for event in self._events:
+            if type(event).__name__ == "DocumentStartEvent":
+                node = self._node(next(self._events), 0)
+                if node.content is not None and root.content is not None:
+                    raise _Refusal(node.line, "a second document starts here; keep one in each file")
+                root = root if node.content is None else node
+        return root
+
+    def _node(self, event: Any, depth: int) -> _Node:
+        kind, line, before = type(event).__name__, event.start_mark.line + 1, self._values
+        if kind == "AliasEvent" and event.anchor not in self._anchors:
+            raise _Refusal(line, f"no anchor is named {printable(event.anchor, 40)}")
+        self._values += self._anchors[event.anchor].size if kind == "AliasEvent" else 1
+        if self._values > MAX_VALUES:
+            raise _Refusal(line, f"the file passes the limit of {MAX_VALUES} values")
+        if depth > MAX_DEPTH:
+            raise _Refusal(line, f"the nesting passes the limit of {MAX_DEPTH} levels")
+        if kind == "AliasEvent":
+            return self._anchors[event.anchor]
+        content: str | list[_Node] | dict[str, _Node] | None
+        if kind == "ScalarEvent":
+            content = None if not event.style and event.value in _NULLS else event.value
+        else:
+            content = list(self._children(depth)) if kind == "SequenceStartEvent" else self._mapping(depth)
+        node = _Node(line, content, self._values - before)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _children(self, depth: int) -> Iterator[_Node]:
+        while not type(event := next(self._events)).__name__.endswith("EndEvent"):
+            yield self._node(event, depth + 1)
+
+    def _mapping(self, depth: int) -> dict[str, _Node]:
+        own: dict[str, _Node] = {}
+        merged: dict[str, _Node] = {}
+        lines: dict[str, int] = {}
+        children = self._children(depth)
+        for key, node in zip(children, children, strict=False):
+            if not isinstance(key.content, str):
+                raise _Refusal(key.line, "a key must be a word")
+            name = key.content.strip()
+            if folded(name) in lines:
+                raise _Refusal(
+                    key.line, f"{printable(name, 40)} is already set on line {lines[folded(name)]}"
+                )
+            lines[folded(name)] = key.line
+            if name != "<<":
+                own[name] = _Node(key.line, node.content, node.size)
+                continue
+            for source in node.content if isinstance(node.content, list) else [node]:
+                if not isinstance(source.content, dict):
+                    raise _Refusal(key.line, "<< can merge only mappings")
+                merged = source.content | merged
+        return {name: node for name, node in merged.items() if folded(name) not in lines} | own
