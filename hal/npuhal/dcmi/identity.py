@@ -16,10 +16,11 @@ _VIRTUAL_DIE = 1
 _ROCE_PORT = (1, 0)
 _SUPER_POD_INFO = (12, 1)
 _SMP = 1
+_UNSET = 0xFFFFFFFF
 
 # The number for "unknown" is 6, 8 or 9 by release, so only these are believed.
 _HCCS_LINKS = frozenset({3, 7})
-_PCIE_LINKS = frozenset({1, 2, 4, 5})
+_OTHER_LINKS = frozenset({0, 1, 2, 4, 5})  # itself, and the ways through PCIe
 _SIO_LINK = 6  # between the two chips of a card; elsewhere it is an old release's "unknown"
 
 
@@ -36,7 +37,7 @@ def describe(device: Device, pci_devices: Path) -> Chip:
         kind=text(info.chip_type),
         version=text(info.chip_ver),
         npu_name=text(info.npu_name),
-        board_id=board.board_id if board else None,
+        board_id=board.board_id if board and board.board_id != _UNSET else None,
         mainboard_id=optional(device.unsigned, "get_mainboard_id"),
         product_type=optional(_product_type, device) or "",
         slot=board.slot_id if board else None,
@@ -69,12 +70,10 @@ def hccs_peers(device: Device, table: Table) -> tuple[PhysicalId, ...] | None:
     peers = []
     doubt = table.silent_cards > 0
     for other in table.devices.values():
-        if other is device:
-            continue
         link = _link(device, other)
-        if link in _HCCS_LINKS:
+        if link in _HCCS_LINKS and other is not device:
             peers.append(other.id)
-        elif link not in _PCIE_LINKS and not (link == _SIO_LINK and other.card_id == device.card_id):
+        elif link not in _OTHER_LINKS and not (link == _SIO_LINK and other.card_id == device.card_id):
             doubt = True
     return None if doubt and not peers else tuple(peers)
 

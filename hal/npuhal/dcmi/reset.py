@@ -9,7 +9,7 @@ from npuhal.dcmi import health, identity, vnpus
 from npuhal.dcmi.codes import Code, error_for
 from npuhal.dcmi.devices import Device, Table, optional
 from npuhal.dcmi.structs import text
-from npuhal.errors import Busy, HalError, NotReady
+from npuhal.errors import Busy, HalError
 from npuhal.model import PhysicalId, ResetPlan
 
 _OUT_OF_BAND, _IN_BAND = 0, 1
@@ -39,13 +39,11 @@ def reset(table: Table, plan: ResetPlan) -> None:
     for done, target in enumerate(targets):
         try:
             _reset_one(table, plan, target)
-        except NotReady:
-            if not done:  # else it went down with an earlier one
-                raise
         except Busy as error:
             if not done:
                 raise
-            raise HalError(f"chips {list(plan.calls[:done])} were reset, but {error}") from error
+            if health.booted(target):  # else it went down with an earlier one
+                raise HalError(f"chips {list(plan.calls[:done])} were reset, but {error}") from error
 
 
 def _check_reach(table: Table, plan: ResetPlan, target: Device) -> None:
@@ -105,12 +103,12 @@ def _in_band_error(table: Table, plan: ResetPlan, target: Device, code: int) -> 
     if code in _REFUSALS:
         return Busy(f"{what}: {_REFUSALS[code]} ({code})")
     if code == Code.DEVICE_NOT_EXIST:
-        for chip in plan.chips:
-            if chip in table.devices and optional(vnpus.listed, table[chip]):
+        for chip in table.devices.keys() & plan.chips:
+            if not health.booted(table[chip]):
+                return Busy(f"{what}: chip {chip} is still booting ({code})")
+            if optional(vnpus.listed, table[chip]):
                 return Busy(f"{what}: chip {chip} is split into vNPUs ({code})")
-        return NotReady(
-            f"{what}: a chip of its domain is still booting, or this is a virtual machine ({code})"
-        )
+        return HalError(f"{what}: it may not allow that here, as in a virtual machine ({code})")
     return error_for(code, what)
 
 
