@@ -48,7 +48,7 @@ def describe(device: Device, pci_devices: Path) -> Chip:
         ai_cores=info.aicore_cnt or optional(vnpus.total_cores, device) or None,
         memory_mb=_memory_mb(device),
         partner_card=optional(partner_card, device),
-        smp=optional(_smp, device),
+        smp=optional(smp, device),
         ip=optional(_ip, device, 4) or optional(_ip, device, 6) or "",
         super_pod=optional(_super_pod, device),
         vnpus=optional(vnpus.listed, device) or (),
@@ -101,7 +101,7 @@ def _card_serial(device: Device) -> str:
     return text(label.serial_number)
 
 
-def _smp(device: Device) -> bool:
+def smp(device: Device) -> bool:
     mode = c_uint8()
     device.call_card("get_npu_work_mode", byref(mode))
     return mode.value == _SMP

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from npuhal.dcmi.codes import Code, error_for
@@ -31,7 +30,6 @@ class Library:
     def __init__(self, path: Path) -> None:
         self.v2 = False
         self._path = path
-        self._functions: dict[str, Callable[..., int] | None] = {}
         try:
             self._handle = _load(path.absolute(), frozenset())
         except OSError as error:
@@ -60,13 +58,13 @@ class Library:
     def symbol(self, name: str) -> str:
         return f"dcmiv2_{_V2_NAMES.get(name, name)}" if self.v2 else f"dcmi_{name}"
 
+    def has(self, name: str) -> bool:
+        return hasattr(self._handle, self.symbol(name))
+
     def status(self, name: str, *arguments: object) -> int:
         """The call's return code."""
-        symbol = self.symbol(name)
-        if symbol not in self._functions:
-            self._functions[symbol] = getattr(self._handle, symbol, None)
-        function = self._functions[symbol]
-        return Code.NO_SYMBOL if function is None else function(*arguments)
+        function = getattr(self._handle, self.symbol(name), None)  # ctypes remembers those it finds
+        return Code.NO_SYMBOL if function is None else int(function(*arguments))
 
     def call(self, name: str, *arguments: object) -> None:
         if code := self.status(name, *arguments):

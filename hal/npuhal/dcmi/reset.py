@@ -16,6 +16,7 @@ _OUT_OF_BAND, _IN_BAND = 0, 1
 _CHANNEL_USABLE = 1
 _RESCAN_DELAY_S = 3
 _STALE_AFTER_S = 1
+_RING_OF_910 = 4
 _A2 = re.compile(r"910B\d|A2G\d")
 _310P = re.compile(r"310P|I2")
 
@@ -65,6 +66,12 @@ def _reach(table: Table, target: Device) -> set[PhysicalId]:
     name = text(info.chip_name) if info else ""
     if _310P.match(name):
         return card
+    if optional(identity.smp, target):  # a 910, whose links cannot be read: its ring is four cards
+        return {
+            device.id
+            for device in table.devices.values()
+            if device.card_id // _RING_OF_910 == target.card_id // _RING_OF_910
+        }
     peers = identity.hccs_peers(target, table) or ()
     if peers and (not name or _A2.match(name)):  # one live link, and an A2 resets the whole host
         if table.silent_cards:
@@ -117,8 +124,9 @@ def _through_bmc(target: Device) -> None:
         raise HalError(
             f"the BMC's channel to chip {target.id} is down; it needs ipmitool and the ipmi_devintf module"
         )
-    detach = _either(target, "set_device_pre_reset", "pre_reset_soc")
-    if detach in (Code.NO_SYMBOL, Code.NOT_SUPPORTED, Code.NOT_PERMITTED):
+    rescan_step = _name_of_step(target, "set_device_rescan", "rescan_soc")
+    detach = target.status(_name_of_step(target, "set_device_pre_reset", "pre_reset_soc"))
+    if detach in (Code.NOT_SUPPORTED, Code.NOT_PERMITTED):
         raise error_for(detach, f"the driver did not detach chip {target.id}")
     code = 0
     try:
@@ -127,7 +135,7 @@ def _through_bmc(target: Device) -> None:
             time.sleep(_RESCAN_DELAY_S)
     finally:
         # Whatever failed, chips may be off the bus, and only a rescan brings them back.
-        rescan = _either(target, "set_device_rescan", "rescan_soc")
+        rescan = target.status(rescan_step)
     if detach in _REFUSALS:
         raise Busy(f"the driver did not detach chip {target.id}: {_REFUSALS[detach]} ({detach})")
     for step, result in (("detaching", detach), ("the BMC's reset of", code), ("the rescan for", rescan)):
@@ -135,6 +143,8 @@ def _through_bmc(target: Device) -> None:
             raise HalError(f"{step} chip {target.id} failed ({result})")
 
 
-def _either(target: Device, name: str, older_name: str) -> int:
-    code = target.status(name)
-    return target.status(older_name) if code == Code.NO_SYMBOL else code
+def _name_of_step(target: Device, *names: str) -> str:
+    for name in names:
+        if target.library.has(name):
+            return name
+    raise error_for(Code.NO_SYMBOL, target.library.symbol(names[0]))
