@@ -113,6 +113,14 @@ class Worker:
         return f"exited with status {status}" + (f" ({last_words[-1][:200]!r})" if last_words else "")
 
 
+def is_worker(pid: int) -> bool:
+    """Whether that process is a worker, whoever started it."""
+    try:
+        return _PROGRAM.encode() in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+    except OSError:
+        return False
+
+
 async def ended(processes: Sequence[subprocess.Popen[bytes]], limit_s: float) -> bool:
     """Polls, because many Ascend hosts run kernels older than pidfd."""
     give_up_at_s = time.monotonic() + limit_s

@@ -1,0 +1,54 @@
+"""For the commands that reach the hardware themselves, with or without a daemon beside them."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from npud.cli.hardware import BACKENDS, choose_backend, fake_directory
+from npud.cli.state_dir import add_state_dir_flag, candidate_state_dirs
+from npuhal.workers.driver import WorkerDriver
+from npuhal.workers.spec import BackendSpec
+
+
+def add_hardware_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        default="auto",
+        help="auto takes libdcmi.so, else npu-smi",
+    )
+    parser.add_argument(
+        "--machine", metavar="NAME|FILE", help="the fake's hardware: a product or a YAML file"
+    )
+    add_state_dir_flag(parser)
+
+
+def state_dir_of(options: argparse.Namespace) -> Path:
+    candidates = candidate_state_dirs(options.state_dir)
+    return next(filter(os.path.isdir, candidates), candidates[0])
+
+
+@contextlib.asynccontextmanager
+async def open_driver(
+    options: argparse.Namespace, on_call: Callable[[str, float], None] | None = None
+) -> AsyncIterator[tuple[BackendSpec, WorkerDriver]]:
+    """It honours the daemon's locks, so it keeps off chips that are being reset."""
+    with contextlib.ExitStack() as cleanup:
+        state_dir, machine = state_dir_of(options), options.machine
+        if options.backend == "fake":
+            # Looking must neither create a fake machine there, nor replace a daemon's.
+            if machine is None and os.path.isdir(fake_directory(state_dir)):
+                machine = str(fake_directory(state_dir))
+            else:
+                state_dir = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="npud-")))
+        spec = choose_backend(options.backend, machine, state_dir)
+        driver = WorkerDriver(spec, state_dir / "locks", on_call=on_call)
+        try:
+            yield spec, driver
+        finally:
+            await driver.release()

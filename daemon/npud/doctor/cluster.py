@@ -1,0 +1,110 @@
+"""Checks that need the API server. An access review stores nothing there."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from npud.doctor.findings import Finding, Verdict
+from npud.errors import UserError
+from npud.kube.client import Api, ApiError, Forbidden, NotFound, connect, path_of
+
+# verbs, resource, namespace (empty: all)
+RULES = (
+    ("get list watch patch", "pods", ""),
+    ("get list watch patch", "nodes", ""),
+    ("patch", "nodes/status", ""),
+    ("create", "events", ""),
+    ("list watch", "configmaps", ""),
+    ("get list watch create update", "configmaps", "kube-system"),
+)
+_EVICTION = ("create", "pods/eviction", "")
+_REVIEWS = path_of("selfsubjectaccessreviews", group="authorization.k8s.io/v1")
+_HOT_RESET_FROM = (1, 23)
+_CDI_FROM = (1, 29)
+
+
+@dataclass(frozen=True)
+class Cluster:
+    findings: tuple[Finding, ...]
+    runtime_version: str = ""
+
+
+async def check_cluster(kubeconfig: Path | None, node_name: str, *, cdi: bool) -> Cluster:
+    try:
+        api = await connect(kubeconfig)
+    except UserError as error:
+        return _unchecked(Verdict.FAIL, "the credentials cannot be loaded", "Check --kubeconfig.", str(error))
+    if api is None:
+        return _unchecked(Verdict.SKIP, "no API credentials", "Run this in npud's pod, or give --kubeconfig.")
+    try:
+        access = await _check_access(api)
+        about_node, runtime_version = await _check_node(api, node_name, cdi=cdi)
+        return Cluster((access, about_node), runtime_version)
+    except ApiError as error:
+        remedy = "Check the network and the credentials. Allocation and recovery work without it."
+        return _unchecked(Verdict.FAIL, "the API server does not serve us", remedy, str(error))
+    finally:
+        await api.close()
+
+
+def check_version(version: str, *, cdi: bool) -> Finding:
+    found = re.match(r"v?(\d{1,4})\.(\d{1,4})", version)
+    if not found:
+        return Finding("Kubernetes", Verdict.SKIP, f"cannot read the kubelet version {version!r}")
+    release = (int(found[1]), int(found[2]))
+    if cdi and release < _CDI_FROM:
+        remedy = "Upgrade to 1.29 or later, or drop --cdi."
+        return Finding("Kubernetes", Verdict.FAIL, f"kubelet {version} drops CDI devices silently", remedy)
+    if release < _HOT_RESET_FROM:
+        summary = f"kubelet {version} cannot confirm a withdrawal, so chips are offered but never reset"
+        return Finding("Kubernetes", Verdict.WARN, summary, "Upgrade to 1.23 or later.")
+    return Finding("Kubernetes", Verdict.OK, f"kubelet {version}")
+
+
+def _unchecked(verdict: Verdict, summary: str, remedy: str, private: str = "") -> Cluster:
+    access = Finding("RBAC", verdict, summary, remedy, private)
+    return Cluster((access, Finding("Kubernetes", Verdict.SKIP, "the version comes from the API server")))
+
+
+async def _check_node(api: Api, name: str, *, cdi: bool) -> tuple[Finding, str]:
+    remedy = "Set NODE_NAME to this node's name, from spec.nodeName in a pod."
+    if not name:
+        return Finding("Kubernetes", Verdict.FAIL, "NODE_NAME is not set", remedy), ""
+    try:
+        node = await api.get(path_of("nodes", name=name))
+    except NotFound:
+        return Finding("Kubernetes", Verdict.FAIL, "no node has the name in NODE_NAME", remedy, name), ""
+    except Forbidden:
+        return Finding("Kubernetes", Verdict.SKIP, "RBAC does not let us read the node"), ""
+    about = node.get("status", {}).get("nodeInfo", {})
+    return check_version(about.get("kubeletVersion", ""), cdi=cdi), about.get("containerRuntimeVersion", "")
+
+
+async def _check_access(api: Api) -> Finding:
+    may_evict = not await _lacking(api, *_EVICTION)
+    if lacking := [phrase for rule in RULES if (phrase := await _lacking(api, *rule))]:
+        remedy = "Apply the roles in deploy/daemonset.yaml, and run under their service account."
+        return Finding("RBAC", Verdict.FAIL, f"not allowed to {'; '.join(lacking)}", remedy)
+    eviction = "eviction too" if may_evict else "--evict would also need create on pods/eviction"
+    return Finding("RBAC", Verdict.OK, f"everything that npud needs is allowed; {eviction}")
+
+
+async def _lacking(api: Api, verbs: str, resource: str, namespace: str) -> str:
+    answers = await asyncio.gather(*(_allowed(api, verb, resource, namespace) for verb in verbs.split()))
+    denied = ", ".join(verb for verb, allowed in zip(verbs.split(), answers, strict=True) if not allowed)
+    return denied and f"{denied} {resource}" + (f" in {namespace}" if namespace else "")
+
+
+async def _allowed(api: Api, verb: str, resource: str, namespace: str) -> bool:
+    resource, _, subresource = resource.partition("/")
+    attributes = {"verb": verb, "resource": resource, "subresource": subresource, "namespace": namespace}
+    review = {
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SelfSubjectAccessReview",
+        "metadata": {},
+        "spec": {"resourceAttributes": attributes},
+    }
+    return (await api.create(_REVIEWS, review)).get("status", {}).get("allowed") is True
