@@ -34,6 +34,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
 REFUSED = {
     "duplicate key": ("boot_time: 1\nBoot-Time: 2", "line 2: Boot-Time is already set on line 1"),
     "tab": ("a:\n\tb: 1", "line 2: .*indented with a tab"),
+    "comment": ('{\n // why\n "a": 1\n}', "line 2: .*a comment must start with #"),
     "unclosed": ("a: [1,\nb: 2\n", "starts on line 1"),
     "two documents": ("a: 1\n---\na: 2", "line 3: a second document"),
     "depth": ("[" * 200 + "]" * 200, "limit of 20 levels"),

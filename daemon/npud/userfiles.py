@@ -10,6 +10,7 @@ from __future__ import annotations
 import difflib
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,6 +29,11 @@ MAX_PROBLEMS_SHOWN = 50
 _NULLS = ("", "~", "null", "Null", "NULL")
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_USUAL_CAUSES = {
+    r" *\t\s*[^#\s]": "it is indented with a tab; use spaces",
+    "```": "remove the Markdown fence",
+    r"([^#]*\s)?(//|/\*)": "a comment must start with #",
+}
 _DURATION_PART = r"([0-9]{1,12}(?:\.[0-9]{1,9})?) ?(ms|s|m|h|d) ?"
 
 
@@ -76,8 +82,11 @@ def parse(text: str, name: str) -> Value:
         problem = f"{error.problem} {error.context or ''}".strip()
         if began != line:
             problem += f" that starts on line {began + 1}"
-        if "".join(text.splitlines()[line : line + 1]).lstrip(" ").startswith("\t"):
-            problem = "it is indented with a tab; use spaces"
+        # The parser stumbles over these some lines late, and in words that do not name them.
+        for number, content in enumerate(text.split("\n")[: line + 1]):
+            if causes := [cause for pattern, cause in _USUAL_CAUSES.items() if re.match(pattern, content)]:
+                line, problem = number, causes[0]
+                break
         raise FileError([f"{name}, line {line + 1}: not valid YAML or JSON: {printable(problem)}"]) from None
     except (yaml.YAMLError, UnicodeError):
         raise FileError([f"{name} holds control characters; save it as UTF-8 text"]) from None
@@ -87,7 +96,7 @@ def parse(text: str, name: str) -> Value:
 
 def folded(key: str) -> str:
     """`boot_time`, `Boot-Time` and `bootTime` are one key."""
-    return re.sub(r"[\s_-]", "", key).casefold()
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", key)).casefold()
 
 
 @dataclass(frozen=True)

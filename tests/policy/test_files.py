@@ -130,6 +130,12 @@ def test_bad_files(text, message):
     assert len(caught.value.problems) == 1
 
 
+def test_an_empty_file_is_an_empty_override_but_no_vendor_file():
+    assert own("# nothing yet") == default_policy()
+    with pytest.raises(PolicyError, match="the file is empty"):
+        policy_from_texts({"faultCode.json": ""})
+
+
 def test_a_directory_means_its_policy_files_in_order(tmp_path):
     for name, text in {
         "1.yaml": "heal_time: 1",

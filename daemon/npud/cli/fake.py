@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import os
 import re
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from npud.cli.arguments import Parser
 from npud.cli.hardware import fake_directory, load_machine
+from npud.cli.state_dir import add_state_dir_flag, candidate_state_dirs
 from npud.core.policy import code_text
 from npud.core.words import chips_phrase, clock, id_ranges
 from npud.errors import UsageError, UserError
@@ -30,6 +31,10 @@ Action = Callable[[argparse.Namespace], str]
 
 def main(arguments: Sequence[str]) -> int:
     options = _parser().parse_args(arguments or ["--help"])
+    # A subcommand's default would hide a --state-dir that came before it.
+    either_side = Parser("fake", "", examples=[])
+    add_state_dir_flag(either_side)
+    options.state_dir = either_side.parse_known_args(arguments)[0].state_dir
     print(options.action(options))
     return 0
 
@@ -46,10 +51,7 @@ def _parser() -> Parser:
             "npud fake show",
         ],
     )
-    state_dir = "the daemon's state directory (default /var/lib/npud)"
-    parser.add_argument(
-        "--state-dir", type=Path, default=Path("/var/lib/npud"), metavar="DIR", help=state_dir
-    )
+    add_state_dir_flag(parser)
     commands = parser.add_subparsers(
         title="commands",
         metavar="COMMAND",
@@ -68,7 +70,7 @@ def _parser() -> Parser:
             examples=[f"npud fake {name} {example}".strip() for example in examples],
         )
         child.set_defaults(action=action)
-        child.add_argument("--state-dir", type=Path, default=argparse.SUPPRESS, metavar="DIR", help=state_dir)
+        add_state_dir_flag(child)
         if verbs:
             child.add_argument("verb", choices=verbs)
         if action not in (_machines, _show, _fail_resets):
@@ -127,7 +129,8 @@ def _number(text: str) -> int:
 
 
 def _hardware(options: argparse.Namespace) -> Controls:
-    return Controls(fake_directory(options.state_dir))
+    directories = [fake_directory(state_dir) for state_dir in candidate_state_dirs(options.state_dir)]
+    return Controls(next(filter(os.path.isdir, directories), directories[0]))
 
 
 def _target(options: argparse.Namespace) -> tuple[Controls, PhysicalId]:

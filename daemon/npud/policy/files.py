@@ -88,6 +88,8 @@ def _files_at(path: Path) -> list[Path]:
 
 def _change(name: str, text: str) -> Change:
     root = parse(text, name)
+    if root.is_empty and name.lower().endswith(".json"):
+        root.complain("the file is empty, as a failed export leaves it. Remove it to get the default.")
     keys = set(map(folded, root.entries()))
     if keys.intersection(map(folded, CODE_KEYS)):
         change = read_fault_codes(root)
