@@ -1,0 +1,97 @@
+"""What an operator's label and annotations on the node mean."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from npud.core.memory import Origin
+from npud.core.observations import NodeRead
+from npud.core.orders import MAX_REASON_CHARACTERS
+from npud.core.snapshot import ChipView
+from npud.core.words import id_ranges, printable
+from npuhal.layout import Use
+from npuhal.model import PhysicalId
+
+PREFIX = "npud.io/"
+PAUSE = PREFIX + "pause"
+CORDON = PREFIX + "cordon"
+RESET = PREFIX + "reset"
+USAGE_LABEL = "server-usage"
+
+MAX_CHARACTERS = 64 * 1024
+MAX_RANGE = 256
+
+_USES = {"infer": Use.INFERENCE, "inference": Use.INFERENCE, "train": Use.TRAINING, "training": Use.TRAINING}
+# A comma also ends a reason, but only where another chip with a reason follows.
+_ENTRY_END = re.compile(r"[;；\r\n]|,(?=\s{0,9}(?:[A-Za-z][\w-]{0,30})?[0-9][0-9-]{0,9}\s{0,9}=)")  # noqa: RUF001
+_RANGE = re.compile(r"([0-9]{1,4})(?:-([0-9]{1,4}))?")
+
+
+@dataclass(frozen=True)
+class ChipList:
+    reasons: Mapping[PhysicalId, str] = field(default_factory=dict)
+    error: str = ""  # a clause about the first part that was not understood; the rest is in `reasons`
+
+
+def parse_chips(text: str, chips: Mapping[PhysicalId, ChipView]) -> ChipList:
+    """`3`, `0-3,6` or `Ascend910-3=bad fan; 5=RMA 1234`."""
+    if len(text) > MAX_CHARACTERS:
+        return ChipList(error=f"it is longer than {MAX_CHARACTERS} characters")
+    by_name = {view.name.casefold(): chip for chip, view in chips.items()}
+    reasons: dict[PhysicalId, str] = {}
+    error = ""
+    for entry in _ENTRY_END.split(text.lstrip("\ufeff")):
+        words, _, reason = entry.partition("=")
+        names = re.findall(r"[^\s,，]+", words)  # noqa: RUF001
+        if reason and not names:
+            error = error or f"the reason {printable(reason.strip(), 40)!r} names no chip"
+        for name in names:
+            named = _chips_named(name.casefold(), by_name)
+            if not named or (chips and not chips.keys() >= set(named)):
+                valid = f"; the chips are {id_ranges(chips)}" if chips else ""
+                error = error or f"{printable(name, 40)!r} is not a chip of this node{valid}"
+            else:
+                reasons |= dict.fromkeys(named, _reason(reason))
+    return ChipList(reasons, error)
+
+
+def _chips_named(name: str, by_name: Mapping[str, PhysicalId]) -> list[PhysicalId]:
+    if name in by_name:
+        return [by_name[name]]
+    if not (found := _RANGE.fullmatch(name)):
+        return []
+    ids = range(int(found[1]), int(found[2] or found[1]) + 1)
+    return [PhysicalId(chip) for chip in ids] if len(ids) <= MAX_RANGE else []
+
+
+def _reason(text: str) -> str:
+    return printable(text.strip()[: MAX_REASON_CHARACTERS + 1], MAX_REASON_CHARACTERS)[:MAX_REASON_CHARACTERS]
+
+
+def read_node(
+    labels: Mapping[str, str], annotations: Mapping[str, str], chips: Mapping[PhysicalId, ChipView]
+) -> tuple[NodeRead, list[str]]:
+    """With a sentence for each value that was not understood."""
+    complaints = []
+    usage = labels.get(USAGE_LABEL, "")
+    if usage and usage.lower() not in _USES:
+        complaints.append(f"The label {USAGE_LABEL}={usage} is ignored. Set it to infer or train.")
+    listed = parse_chips(annotations.get(CORDON, ""), chips)
+    cordons = dict(listed.reasons)
+    if listed.error:
+        # The typo may stand for a chip that is cordoned now.
+        standing = {
+            chip: mark.reason
+            for chip, view in chips.items()
+            for mark in view.cordons
+            if mark.origin is Origin.ANNOTATION
+        }
+        cordons = standing | cordons
+        complaints.append(
+            f"The annotation {CORDON} lifts no cordon until it is corrected: {listed.error}. "
+            "Write it as 3,5 or as 3=reason; 5=reason."
+        )
+    pause = _reason(annotations[PAUSE]) if PAUSE in annotations else None
+    return NodeRead(_USES.get(usage.lower()), pause, cordons), complaints

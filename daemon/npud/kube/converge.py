@@ -1,0 +1,115 @@
+"""The loop that every publisher runs: look at what is wanted, mend the difference, wait for a change."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+import logging
+import random
+from collections.abc import Awaitable, Callable, Iterator
+
+from npud.kube.client import ApiError, Backoff, Conflict, Forbidden
+
+log = logging.getLogger(__name__)
+
+# A starting API server forbids everything until it has read its roles, so a refusal is checked a few times.
+FORBIDDEN_RECHECKS_S = (1.0, 4.0, 15.0)
+FORBIDDEN_S = 3600.0
+
+
+class Changes:
+    """Tells any number of loops that something they read has changed."""
+
+    def __init__(self) -> None:
+        self._flags: set[asyncio.Event] = set()
+
+    def notify(self, *_: object) -> None:
+        for flag in self._flags:
+            flag.set()
+
+    @contextlib.contextmanager
+    def raising(self, flag: asyncio.Event) -> Iterator[None]:
+        self._flags.add(flag)
+        try:
+            yield
+        finally:
+            self._flags.discard(flag)
+
+    async def wait(self, timeout_s: float | None = None) -> None:
+        with self.raising(flag := asyncio.Event()):
+            await wait_for_flag(flag, timeout_s)
+
+
+async def wait_for_flag(flag: asyncio.Event, timeout_s: float | None) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout_s):
+            await flag.wait()
+
+
+def jittered(seconds: float) -> float:
+    return seconds * random.uniform(0.9, 1.1)
+
+
+class Permission:
+    """Says once that a feature is off, and paces the attempts that find out whether it still is."""
+
+    def __init__(self, consequence: str) -> None:
+        self._consequence = consequence
+        self._delays_s: Iterator[float] | None = None
+
+    def granted(self) -> None:
+        self._delays_s = None
+
+    async def refused(self, error: Forbidden) -> None:
+        if self._delays_s is None:
+            self._delays_s = itertools.chain(FORBIDDEN_RECHECKS_S, itertools.repeat(FORBIDDEN_S))
+            log.warning("Without permission, %s: %s", self._consequence, error)
+        await asyncio.sleep(jittered(next(self._delays_s)))
+
+
+async def converge(
+    what: str, step: Callable[[], Awaitable[float | None]], *sources: Changes, rest_s: float = 0.0
+) -> None:
+    """Runs `step` now, after each change, and after the seconds that it returns. It never ends.
+
+    A step works from the present state alone, so nothing that happened during an outage needs replaying.
+    """
+    backoff, permission, failing = Backoff(), Permission(f"npud does not keep {what}"), False
+    changed = asyncio.Event()
+    with contextlib.ExitStack() as stack:
+        for source in sources:
+            stack.enter_context(source.raising(changed))
+        while True:
+            changed.clear()
+            try:
+                again_s = await step()
+            except Forbidden as error:
+                await permission.refused(error)
+                continue
+            except ApiError as error:
+                if not failing and not isinstance(error, Conflict):
+                    failing = True
+                    log.warning("Cannot update %s: %s. npud keeps trying.", what, error)
+                await backoff.sleep(error)
+                continue
+            if failing:
+                log.info("npud has caught up with %s.", what)
+            failing = False
+            backoff.reset()
+            permission.granted()
+            await asyncio.sleep(rest_s)
+            await wait_for_flag(changed, again_s)
+
+
+async def keep_watching(run: Callable[[], Awaitable[None]], consequence: str) -> None:
+    """Runs a watch for good, though it may be forbidden."""
+    permission, clock = Permission(consequence), asyncio.get_running_loop().time
+    while True:
+        began_s = clock()
+        try:
+            await run()
+        except Forbidden as error:
+            if clock() - began_s > FORBIDDEN_RECHECKS_S[-1]:
+                permission.granted()
+            await permission.refused(error)

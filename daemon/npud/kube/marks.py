@@ -1,0 +1,88 @@
+"""What npud writes on its node for its own sake: a condition, and the chips' sizes for the controller."""
+
+from __future__ import annotations
+
+import json
+import time
+from dataclasses import dataclass
+
+from npud.core.snapshot import Snapshot, Status
+from npud.core.words import chips_are, printable
+from npud.kube.annotations import PREFIX
+from npud.kube.client import Json
+from npud.kube.own_node import NodeInfo, OwnNode
+from npud.node.ports import NodeView
+
+CONDITION = "NPUProblem"
+CHIPS = PREFIX + "chips"
+MAX_MESSAGE_CHARACTERS = 1000
+
+_FAILED = (Status.FAULTY, Status.SEPARATED, Status.UNREACHABLE)
+_RECOVERING = (Status.FENCED, Status.RESETTING, Status.BOOTING)
+
+
+@dataclass(frozen=True)
+class Condition:
+    problem: bool
+    reason: str
+    message: str
+
+
+def condition_of(snapshot: Snapshot) -> Condition | None:
+    """None while there is nothing to say yet. A cordon or a pause is a choice, not a problem."""
+    if not snapshot.ready and not snapshot.problems:
+        return None
+    views = list(snapshot.chips.values()) if snapshot.ready else []
+    failed = [view for view in views if view.status in _FAILED or view.broken or view.needs_person]
+    causes = {
+        "NPUNeedsPerson": any(view.needs_person for view in failed),
+        "NPURecovering": any(view.status in _RECOVERING for view in views)
+        or any(domain.phase and domain.phase.fenced for domain in snapshot.domains),
+        "NPUFaulty": bool(failed),
+        "NPUNetworkFaulty": not all(view.network_healthy for view in views),
+        "NPUNodeProblem": bool(snapshot.problems),
+    }
+    reason = next((reason for reason, holds in causes.items() if holds), None)
+    out = [
+        f"{chips_are(chips)} {status}"
+        for status in Status
+        if status is not Status.IN_SERVICE and (chips := [v.chip.id for v in views if v.status is status])
+    ]
+    if offline := [view.chip.id for view in views if not view.network_healthy]:
+        out.append(f"{chips_are(offline)} without a healthy network")
+    serving = sum(view.status is Status.IN_SERVICE for view in views)
+    summary = "; ".join([f"{serving} of {len(views)} chips are in service", *out]) + "." if views else ""
+    sentences = dict.fromkeys([summary, *snapshot.problems, *(view.reason for view in failed)])
+    message = printable(" ".join(filter(None, sentences)), MAX_MESSAGE_CHARACTERS)
+    return Condition(reason is not None, reason or "NPUHealthy", message)
+
+
+def condition_patch(condition: Condition, node: NodeInfo, now: float) -> Json | None:
+    have = node.conditions.get(CONDITION, {})
+    want = {"status": str(condition.problem), "reason": condition.reason, "message": condition.message}
+    if all(have.get(key, "") == value for key, value in want.items()):
+        return None
+    stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now))
+    since = have.get("lastTransitionTime", stamp) if have.get("status") == want["status"] else stamp
+    entry = {"type": CONDITION, **want, "lastHeartbeatTime": stamp, "lastTransitionTime": since}
+    return {"status": {"conditions": [entry]}}
+
+
+async def keep_condition(node: NodeView, own: OwnNode) -> None:
+    """A step for `converge`."""
+    condition = condition_of(node.snapshot)
+    if condition and own.info and (patch := condition_patch(condition, own.info, time.time())):
+        await own.patch(patch, "status")
+
+
+def chips_annotation(snapshot: Snapshot) -> str:
+    """Each chip's AI cores and AI CPUs, and what each of its templates takes of them."""
+    sizes = {
+        str(chip): {
+            "cores": view.model.ai_cores,
+            "cpus": view.model.ai_cpus,
+            "templates": {size.name: [size.ai_cores, size.ai_cpus] for size in view.model.templates},
+        }
+        for chip, view in sorted(snapshot.chips.items())
+    }
+    return json.dumps(sizes, separators=(",", ":"))

@@ -1,0 +1,96 @@
+"""Notices as Events, on the node and on the pods that they affect."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Hashable
+
+from npud.core.memory import Notice, Topic
+from npud.kube.client import Api
+from npud.kube.events import Events, Subject
+from npud.kube.pods import Pods
+
+log = logging.getLogger(__name__)
+
+REPEATS = 5
+REPEAT_WINDOW_S = 600.0
+MAX_TRACKED = 2000
+
+# A budget, a back-off or a person bounds how often these come, and they are the ones that must not be lost.
+_RARE = frozenset(
+    {
+        Topic.RESETTING,
+        Topic.BOOTING,
+        Topic.RESET_SUCCEEDED,
+        Topic.RESET_FAILED,
+        Topic.RESET_REFUSED,
+        Topic.EVICTION,
+    }
+)
+_URGENT = _RARE | {Topic.DRAINING, Topic.NEEDS_PERSON, Topic.NODE}
+
+
+class Repeats:
+    """Lets each kind of thing through `REPEATS` times in a window."""
+
+    def __init__(self) -> None:
+        self._times: dict[Hashable, deque[float]] = {}
+
+    def allows(self, kind: Hashable, now: float) -> bool:
+        times = self._times.pop(kind, None) or deque(maxlen=REPEATS)
+        self._times[kind] = times  # now the most recent
+        if len(self._times) > MAX_TRACKED:
+            del self._times[next(iter(self._times))]
+        if len(times) == REPEATS and 0 <= now - times[0] < REPEAT_WINDOW_S:
+            return False
+        times.append(now)
+        return True
+
+
+class NoticeEvents:
+    """Run `run()` as a task.
+
+    There are four queues, each with its own rate, so that neither a storm of faults nor the hundred pods of
+    a shared chip can delay or displace the news of a reset.
+    """
+
+    def __init__(self, api: Api, pods: Pods, *, node_name: str, pod_name: str) -> None:
+        self._pods = pods
+        self._node = Subject("Node", node_name)
+        self._repeats = Repeats()
+        self._queues = {
+            (urgent, kind): Events(
+                api,
+                component="npud",
+                instance=pod_name or node_name,
+                host=node_name,
+                per_minute=30 if urgent else 10,
+                burst=50 if urgent else 25,
+            )
+            for urgent in (True, False)
+            for kind in ("Node", "Pod")
+        }
+
+    def publish(self, notice: Notice) -> None:
+        kind = (notice.topic, notice.chips, notice.code, notice.sentence if not notice.chips else "")
+        if notice.topic not in _RARE and not self._repeats.allows(kind, notice.at):
+            return
+        for subject in (self._node, *self._pod_subjects(notice)):
+            queue = self._queues[notice.topic in _URGENT, subject.kind]
+            queue.emit(subject, notice.topic.value, notice.sentence, warning=notice.warning)
+
+    def complain(self, reason: str, sentence: str) -> None:
+        """About something that an operator wrote."""
+        if self._repeats.allows(sentence, time.time()):
+            log.warning("%s", sentence)
+            self._queues[True, "Node"].emit(self._node, reason, sentence, warning=True)
+
+    async def run(self) -> None:
+        await asyncio.gather(*(queue.run() for queue in self._queues.values()))
+
+    def _pod_subjects(self, notice: Notice) -> list[Subject]:
+        pods = dict.fromkeys(known.pod if (known := self._pods.find(pod)) else pod for pod in notice.pods)
+        return [Subject("Pod", pod.name, pod.namespace, pod.uid) for pod in pods if pod.name]

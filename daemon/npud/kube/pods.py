@@ -1,0 +1,141 @@
+"""This node's NPU pods, cut down to what npud reads. One watch serves every reader."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+from npud.core.memory import Pod
+from npud.kube.client import Api, Json, path_of
+from npud.kube.converge import Changes, keep_watching
+from npud.kube.watch import Watch
+
+_ANNOTATION_FIELD = re.compile(r"metadata\.annotations\['(.+)'\]")
+_VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"
+_DECIMAL_SUFFIXES = {"": 1, "k": 1000, "Ki": 1024}  # the server stores 1000 as 1k
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class PodInfo:
+    uid: str
+    namespace: str
+    name: str
+    created: str  # RFC 3339, so it sorts
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    requests: tuple[tuple[str, int], ...]  # resource and count, by container in the order of admission
+    visible_from: str  # the annotation that a container takes ASCEND_VISIBLE_DEVICES from
+    admitted: bool
+    finished: bool
+    deleting: bool
+
+    @property
+    def pod(self) -> Pod:
+        return Pod(uid=self.uid, namespace=self.namespace, name=self.name)
+
+    @property
+    def path(self) -> str:
+        return path_of("pods", self.namespace, self.name)
+
+    @property
+    def awaits_admission(self) -> bool:
+        return not (self.admitted or self.finished or self.deleting)
+
+    def counts(self, resource: str) -> list[int]:
+        return [count for name, count in self.requests if name == resource]
+
+
+def trim_pod(item: Json, resources: tuple[str, ...], annotations: tuple[str, ...]) -> PodInfo | None:
+    """`resources` and `annotations` are the beginnings of the names worth keeping."""
+    meta, spec, status = item["metadata"], item.get("spec") or {}, item.get("status") or {}
+    containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
+    requests = tuple(
+        (resource, count)
+        for container in containers
+        for resource, quantity in ((container.get("resources") or {}).get("limits") or {}).items()
+        if resource.startswith(resources) and (count := _count(str(quantity)))
+    )
+    if not requests:
+        return None
+    return PodInfo(
+        uid=meta["uid"],
+        namespace=meta["namespace"],
+        name=meta["name"],
+        created=meta.get("creationTimestamp") or "",
+        labels=meta.get("labels") or {},
+        annotations={k: v for k, v in (meta.get("annotations") or {}).items() if k.startswith(annotations)},
+        requests=requests,
+        visible_from=_visible_from(containers),
+        admitted=bool(status.get("startTime")) or status.get("phase", "Pending") != "Pending",
+        finished=status.get("phase") in ("Succeeded", "Failed"),
+        deleting=bool(meta.get("deletionTimestamp")),
+    )
+
+
+def _count(quantity: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,9})(|k|Ki)", quantity)
+    return int(found[1]) * _DECIMAL_SUFFIXES[found[2]] if found else 0
+
+
+def _visible_from(containers: Iterable[Json]) -> str:
+    for container in containers:
+        for variable in container.get("env") or ():
+            if variable.get("name") == _VISIBLE_DEVICES:
+                field = ((variable.get("valueFrom") or {}).get("fieldRef") or {}).get("fieldPath", "")
+                if found := _ANNOTATION_FIELD.fullmatch(field):
+                    return found[1]
+    return ""
+
+
+class Pods:
+    """Run `run()` as a task. During an outage it holds what was last seen."""
+
+    def __init__(
+        self, api: Api, node_name: str, *, resources: Collection[str], annotations: Collection[str]
+    ) -> None:
+        self.changes = Changes()
+        self._api = api
+        self._fields = f"spec.nodeName={node_name}"
+        self._resources = tuple(resources)
+        self._annotations = (*resources, *annotations)
+        self._by_uid: dict[str, PodInfo] = {}
+        self._watch = Watch(
+            api,
+            path_of("pods"),
+            self._trim,
+            fields=self._fields,
+            on_change=self._changed,
+            on_sync=self.changes.notify,
+        )
+
+    @property
+    def synced(self) -> bool:
+        return self._watch.synced
+
+    def all(self) -> Collection[PodInfo]:
+        return self._by_uid.values()
+
+    def find(self, pod: Pod) -> PodInfo | None:
+        if pod.uid:
+            return self._by_uid.get(pod.uid)
+        return self._watch.items.get(f"{pod.namespace}/{pod.name}")
+
+    async def fetch(self) -> list[PodInfo]:
+        """Asks the server, for when the watch may lag."""
+        # Version 0 is served from the cache that kubelet's own watch is fed from; etcd would read every pod.
+        page = await self._api.get(path_of("pods"), {"fieldSelector": self._fields, "resourceVersion": "0"})
+        return [pod for item in page.get("items") or () if (pod := self._trim(item))]
+
+    async def run(self) -> None:
+        await keep_watching(self._watch.run, "npud neither annotates pods nor names them in Events")
+
+    def _trim(self, item: Json) -> PodInfo | None:
+        return trim_pod(item, self._resources, self._annotations)
+
+    def _changed(self, _key: str, old: PodInfo | None, new: PodInfo | None) -> None:
+        if old:
+            self._by_uid.pop(old.uid, None)
+        if new:
+            self._by_uid[new.uid] = new
+        self.changes.notify()

@@ -1,0 +1,169 @@
+"""Finds the pod behind an Allocate: by the Volcano handshake, or else by a best guess."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+
+from npud.core.memory import Binding
+from npud.core.settings import Offering
+from npud.core.templates import Wish
+from npud.kube.client import Api, ApiError, Backoff, Forbidden, Unavailable
+from npud.kube.pods import PodInfo, Pods
+from npud.mindcluster.devices import Devices
+from npud.mindcluster.keys import CLAIMED, PREDICATE_TIME
+from npud.mindcluster.soft_share import SoftShares
+from npud.mindcluster.volcano import NO_POD, first_scheduled, scheduled_claim, takes_whole_node
+from npud.node.ports import Claim, NodeView, PortError
+
+HANDSHAKE_S = 3.0
+GUESS_S = 0.5
+WATCH_LAG_S = 0.25  # after this, the server is asked directly
+REFETCH_S = 1.0
+MAX_REMEMBERED = 4096
+
+
+def needs_no_pod(devices: Devices, resource: str, units: Sequence[str]) -> bool:
+    """Kubelet's ids are the real thing."""
+    if not devices.offering.tokens:
+        return not devices.offering.dynamic_vnpus
+    static = any(offer.unit.vnpu for offer in devices.snapshot.offers.get(resource, ()))
+    return static or takes_whole_node(devices, resource, units)
+
+
+def wish_of(pod: PodInfo) -> Wish:
+    level, media = (pod.labels.get(label, "").lower() for label in ("vnpu-level", "vnpu-dvpp"))
+    return Wish(
+        high=level == "high", media={"yes": True, "true": True, "no": False, "false": False}.get(media)
+    )
+
+
+class Claims:
+    """Kubelet admits one pod at a time, and its containers in order, so calls do not overlap."""
+
+    def __init__(
+        self, api: Api, node: NodeView, offering: Offering, pods: Pods, soft_shares: SoftShares | None
+    ) -> None:
+        self._api = api
+        self._node = node
+        self._offering = offering
+        self._pods = pods
+        self._soft_shares = soft_shares
+        # By UID: the pod, and how many of its containers have had their Allocate. The watch lags behind this.
+        self._served: dict[str, tuple[PodInfo, int]] = {}
+
+    async def claim(
+        self, resource: str, units: Sequence[str], bound: Binding | None, deadline: float
+    ) -> Claim:
+        """`deadline` is on the loop's clock."""
+        devices = Devices(self._node.snapshot, self._offering)
+        if bound and (pod := self._still_admitting(bound, resource, len(units))):
+            claim = Claim(pod=pod.pod, chips=tuple(dict.fromkeys(bound.chips)), wish=wish_of(pod), reuse=True)
+            claim = replace(claim, template=bound.template)
+        elif self._offering.tokens:
+            pod = await self._handshake(devices, resource, len(units), deadline)
+            claim = scheduled_claim(devices, pod, resource, len(units))
+        else:
+            return await self._guess(resource, len(units), deadline)
+        if self._soft_shares:
+            chip = devices.snapshot.chips[claim.chips[0]].chip
+            claim = replace(claim, mounts=await self._soft_shares.prepare(pod, chip, len(units)))
+        return claim
+
+    def _still_admitting(self, bound: Binding, resource: str, count: int) -> PodInfo | None:
+        """A pod that has just ended may still look unadmitted, so it must also have a container to come."""
+        if bound.pod is None:
+            return None
+        remembered, _ = self._served.get(bound.pod.uid, (None, 0))
+        pod = self._pods.find(bound.pod) or remembered
+        if pod is None or not pod.awaits_admission:
+            return None
+        self._served.setdefault(pod.uid, (pod, 1))  # from before a restart
+        return self._serve(pod) if self._next_count(pod, resource) == count else None
+
+    def _next_count(self, pod: PodInfo, resource: str) -> int:
+        _, served = self._served.get(pod.uid, (pod, 0))
+        return next(iter(pod.counts(resource)[served:]), 0)
+
+    def _serve(self, pod: PodInfo) -> PodInfo:
+        _, served = self._served.pop(pod.uid, (pod, 0))
+        self._served[pod.uid] = (pod, served + 1)
+        for uid in list(self._served)[:-1]:
+            known = self._pods.find(self._served[uid][0].pod)
+            if (known and not known.awaits_admission) or len(self._served) > MAX_REMEMBERED:
+                del self._served[uid]
+        return pod
+
+    async def _handshake(self, devices: Devices, resource: str, count: int, deadline: float) -> PodInfo:
+        def choose(pods: Iterable[PodInfo]) -> PodInfo | None:
+            return first_scheduled(devices, (p for p in pods if p.uid not in self._served), resource, count)
+
+        errors: list[ApiError] = []
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                while True:
+                    pod = self._serve(await self._find(choose, errors))
+                    if await self._mark_claimed(pod, errors):
+                        return pod
+        if errors:
+            raise PortError(f"{NO_POD}: the Volcano handshake needs the API server: {errors[-1]}")
+        raise PortError(
+            f"{NO_POD}: no pod that waits on this node has Volcano's annotation {resource} for a request of "
+            f"{count}. Set schedulerName: volcano, and ask for all the chips in one container"
+        )
+
+    async def _guess(self, resource: str, count: int, deadline: float) -> Claim:
+        def choose(pods: Iterable[PodInfo]) -> PodInfo | None:
+            waiting = (p for p in pods if p.awaits_admission and self._next_count(p, resource) == count)
+            # A pod that is halfway through goes first. Kubelet takes the rest by age.
+            return min(waiting, key=lambda p: (p.uid not in self._served, p.created), default=None)
+
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(deadline):
+                pod = self._serve(await self._find(choose, []))
+                return Claim(pod=pod.pod, wish=wish_of(pod))
+        return Claim()
+
+    async def _find(
+        self, choose: Callable[[Collection[PodInfo]], PodInfo | None], errors: list[ApiError]
+    ) -> PodInfo:
+        """Goes on until it is cancelled."""
+        clock = asyncio.get_running_loop().time
+        fetch_at = clock() + (WATCH_LAG_S if self._pods.synced else 0)
+        while not (self._pods.synced and (pod := choose(self._pods.all()))):
+            if clock() < fetch_at:
+                await self._pods.changes.wait(fetch_at - clock())
+                continue
+            errors[:] = [Unavailable("it did not answer in time")]
+            try:
+                pod = choose(await self._pods.fetch())
+            except ApiError as error:
+                errors[:] = [error]
+            else:
+                errors.clear()
+                if pod:
+                    break
+            fetch_at = clock() + REFETCH_S
+        return pod
+
+    async def _mark_claimed(self, pod: PodInfo, errors: list[ApiError]) -> bool:
+        """False if the pod has gone."""
+        backoff = Backoff(first_s=0.2, limit_s=0.8)
+        errors[:] = [Unavailable("it did not answer in time")]
+        while True:
+            try:
+                await self._api.patch(
+                    pod.path, {"metadata": {"uid": pod.uid, "annotations": {PREDICATE_TIME: CLAIMED}}}
+                )
+            except Unavailable as error:
+                errors[:] = [error]
+                await backoff.sleep(error)
+            except ApiError as error:
+                if isinstance(error, Forbidden) or error.status not in (404, 409, 422):
+                    raise PortError(f"{NO_POD}: cannot claim pod {pod.pod}: {error}") from error
+                errors.clear()
+                return False
+            else:
+                return True

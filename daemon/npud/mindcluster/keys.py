@@ -1,0 +1,31 @@
+"""The names that MindCluster's components agree on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+NAMESPACE = "kube-system"
+VENDOR_PREFIX = "huawei.com/"
+CORE_RESOURCE = VENDOR_PREFIX + "npu-core"
+
+# On pods.
+REAL_DEVICES = VENDOR_PREFIX + "AscendReal"
+KUBELET_DEVICES = VENDOR_PREFIX + "kltDev"
+PREDICATE_TIME = "predicate-time"
+CLAIMED = str(2**64 - 1)  # the predicate time of a pod that has got its chips
+CONFIGURATION_PREFIX = "ascend.kubectl.kubernetes.io/"
+
+_JOB_LABELS = ("volcano.sh/job-name", "training.kubeflow.org/job-name", "deploy-name")
+
+
+def job_of(labels: Mapping[str, str]) -> str:
+    return next((labels[label] for label in _JOB_LABELS if labels.get(label)), "")
+
+
+def joined(names: Iterable[str]) -> str:
+    """In string order, as the vendor has them: -10 comes before -2."""
+    return ",".join(sorted(set(names)))
+
+
+def split(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",") if name.strip()]

@@ -1,0 +1,181 @@
+"""The annotations that tell Volcano which chips a pod has, and Ascend Operator its part of the rank table."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from npud.core.settings import Offering
+from npud.core.snapshot import ChipView, Snapshot, Tenant
+from npud.kube.client import Api, ApiError, Forbidden, Json, Unavailable
+from npud.kube.own_node import OwnNode
+from npud.kube.pods import PodInfo, Pods
+from npud.mindcluster import gojson
+from npud.mindcluster.devices import Devices
+from npud.mindcluster.keys import (
+    CLAIMED,
+    CONFIGURATION_PREFIX,
+    KUBELET_DEVICES,
+    PREDICATE_TIME,
+    REAL_DEVICES,
+    joined,
+)
+from npud.node.ports import NodeView
+
+log = logging.getLogger(__name__)
+
+_VNPU_ADDRESS = "127.0.0.1"
+_NO_ADDRESS = "-1"
+
+
+def tenants_by_pod(snapshot: Snapshot, pods: Pods) -> list[tuple[PodInfo, list[Tenant]]]:
+    found: dict[str, PodInfo] = {}
+    tenants = defaultdict(list)
+    for tenant in snapshot.tenants or ():
+        # A holder known by name alone may be the last pod of that name, if this one is not admitted yet.
+        if (
+            (pod := pods.find(tenant.holder.pod))
+            and not pod.finished
+            and (pod.admitted or tenant.holder.pod.uid)
+        ):
+            found[pod.uid] = pod
+            tenants[pod.uid].append(tenant)
+    return [(pod, tenants[uid]) for uid, pod in found.items()]
+
+
+def pod_patch(
+    devices: Devices, pod: PodInfo, tenants: Sequence[Tenant], host_ip: str, keys: Mapping[str, str]
+) -> dict[str, str]:
+    """The annotations that the pod lacks or has wrong. `keys` renames the configuration's, by type name."""
+    have = pod.annotations
+    real = [_real_devices(devices, tenant) for tenant in tenants]
+    claimed = have.get(PREDICATE_TIME) == CLAIMED and REAL_DEVICES in have
+    # Without the mapping we would take tokens for chips, and erase the one record of the truth.
+    if not all(real) or (claimed and not devices.offering.tokens and not devices.offering.dynamic_vnpus):
+        return {}
+    named = {name: place for found in real for name, place in found.items()}
+    static = any(vnpu is not None for _, vnpu in named.values()) and not devices.offering.dynamic_vnpus
+    want = {}
+    if not static:
+        want[REAL_DEVICES] = joined(named)
+        want[KUBELET_DEVICES] = joined(unit for tenant in tenants for unit in tenant.holder.units)
+    patch = {key: value for key, value in want.items() if have.get(key) != value}
+    if host_ip and (devices.trains or (devices.all_duo and not static)):
+        default = "ascend-npu-configuration" if devices.is_950 else "ascend-910-configuration"
+        key = keys.get(devices.model.type_name, CONFIGURATION_PREFIX + default)
+        text = have.get(key, "")
+        # A change rebuilds a running job's rank table, so another release's layout is left as it is.
+        sound = f'"{pod.name}"' in text and (pod.uid in text or f'"server_id":"{host_ip}"' in text)
+        if REAL_DEVICES in patch or not sound or f'"device_ip":"{_NO_ADDRESS}"' in text:
+            configuration = _configuration(devices, pod, named, host_ip)
+            patch |= {key: configuration} if configuration != text else {}
+    return patch
+
+
+def _real_devices(devices: Devices, tenant: Tenant) -> dict[str, tuple[ChipView, int | None]]:
+    """Each name with its chip and its vNPU's id. Empty if they are not known yet."""
+    views = [devices.snapshot.chips.get(chip) for chip in tenant.chips or ()]
+    known = [view for view in views if view]
+    if not known or len(known) < len(views):
+        return {}
+    if vnpu := tenant.vnpu:
+        if not devices.offering.dynamic_vnpus:
+            return dict.fromkeys(tenant.holder.units, (known[0], vnpu.id))
+        return {
+            f"{devices.vnpu_name(known[0], template, vnpu.id)}_{vnpu.group}": (known[0], vnpu.id)
+            for template in known[0].model.templates
+            if template.name == vnpu.template
+        }
+    if devices.offering.dynamic_vnpus and len(tenant.holder.units) < sum(v.model.ai_cores for v in known):
+        return {}  # its vNPU does not exist just now
+    shares = {
+        unit.id: (view, None)
+        for view in known
+        for unit in devices.parts(view)
+        if unit.id in tenant.holder.units
+    }
+    return dict(shares) if len(shares) == len(tenant.holder.units) else {v.name: (v, None) for v in known}
+
+
+def _configuration(
+    devices: Devices, pod: PodInfo, named: Mapping[str, tuple[ChipView, int | None]], host_ip: str
+) -> str:
+    entries: dict[int, Json] = {}
+    for view, vnpu_id in named.values():
+        chip, number = view.chip, view.chip.id if vnpu_id is None else vnpu_id
+        address = chip.ip or (_NO_ADDRESS if view.model.has_network else "")
+        entries[number] = {
+            "device_id": str(number),
+            "device_ip": address if vnpu_id is None else _VNPU_ADDRESS,
+            "super_device_id": str(chip.super_pod.device_id % 2**32 if chip.super_pod else 0),
+        }
+    super_pod = devices.super_pod
+    return gojson.dumps(
+        {
+            "pod_name": pod.name,
+            "server_id": pod.uid,
+            "host_ip": host_ip,
+            "super_pod_id": super_pod.id,
+            "devices": [entry for _, entry in sorted(entries.items())],
+            "rack_id": max(super_pod.rack_id, 0),
+            "server_index": str(super_pod.server_index),
+            "server_ip": host_ip,
+        }
+    )
+
+
+class PodAnnotator:
+    """`step` is for `converge`."""
+
+    def __init__(
+        self, api: Api, node: NodeView, offering: Offering, pods: Pods, own: OwnNode, keys: Mapping[str, str]
+    ) -> None:
+        self._api = api
+        self._node = node
+        self._offering = offering
+        self._pods = pods
+        self._own = own
+        self._keys = keys
+        self._sent: dict[str, tuple[PodInfo, dict[str, str]]] = {}  # until the watch shows it
+
+    async def step(self) -> None:
+        snapshot = self._node.snapshot
+        if (devices := Devices.of(snapshot, self._offering)) is None:
+            return
+        host_ip = self._own.info.address if self._own.info else ""
+        bound = {binding.pod.uid for binding in snapshot.bindings if binding.pod}
+        wanted = {}
+        for pod, tenants in tenants_by_pod(snapshot, self._pods):
+            patch = pod_patch(devices, pod, tenants, host_ip, self._keys)
+            if (
+                self._offering.tokens
+                and pod.uid in bound
+                and pod.annotations.get(PREDICATE_TIME, CLAIMED) != CLAIMED
+            ):
+                patch[PREDICATE_TIME] = CLAIMED  # a late write of the scheduler's undid the claim
+            if patch:
+                wanted[pod.uid] = (pod, patch)
+        self._sent = {
+            uid: sent
+            for uid, sent in self._sent.items()
+            if wanted.get(uid) == sent and sent[0] is wanted[uid][0]
+        }
+        refusals: list[ApiError] = []
+        for uid, (pod, patch) in wanted.items():
+            if uid in self._sent:
+                continue
+            try:
+                await self._api.patch(pod.path, {"metadata": {"uid": uid, "annotations": patch}})
+            except Unavailable:
+                raise
+            except Forbidden as error:
+                if "cannot patch" in str(error):
+                    raise
+                refusals.append(error)  # an admission rule, about this pod alone
+            except ApiError as error:
+                if error.status not in (404, 409, 422):  # else it is gone, or replaced
+                    refusals.append(error)
+            self._sent[uid] = (pod, patch)
+        if refusals:
+            log.warning("%d pods were not annotated with their chips: %s", len(refusals), refusals[0])

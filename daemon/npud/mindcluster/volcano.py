@@ -1,0 +1,87 @@
+"""What Volcano's annotations on a pod ask for.
+
+Kubelet picks ids without knowing the scheduler's choice, and Allocate does not name the pod. So the pod is
+taken to be the one that was scheduled first among those that wait for that many ids.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from npud.core.snapshot import ChipView
+from npud.core.words import id_ranges, printable
+from npud.kube.pods import PodInfo
+from npud.mindcluster.devices import Devices
+from npud.mindcluster.keys import CLAIMED, PREDICATE_TIME, split
+from npud.node.ports import Claim, PortError
+
+# Volcano and people's scripts look for these words in a rejected pod's message.
+NO_POD = "not get valid pod"
+NO_RESOURCE = "NoNPUResource"
+NO_SEGMENT = "NPUSegmentFailed"
+
+
+def takes_whole_node(devices: Devices, resource: str, units: Collection[str]) -> bool:
+    """Then kubelet's ids are the chips, whoever scheduled the pod."""
+    if devices.offering.dynamic_vnpus or devices.offering.soft_share:
+        return False
+    offers = devices.snapshot.offers
+    return len(units) == len(offers.get(resource, ())) == sum(map(len, offers.values()))
+
+
+def scheduled_chips(devices: Devices, annotation: str) -> list[ChipView | None]:
+    """None for a name that is no chip of this node."""
+    names = split(annotation)
+    if devices.offering.dynamic_vnpus:
+        by_number = {str(view.chip.id): view for view in devices.views}
+        return [by_number.get(name) for name in names]
+    if devices.is_950:
+        by_logic_id = {f"{v.name.rpartition('-')[0]}-{v.chip.logic_id}": v for v in devices.views}
+        return [by_logic_id.get(name) for name in names]
+    return [devices.under(name) for name in names]
+
+
+def first_scheduled(devices: Devices, pods: Iterable[PodInfo], resource: str, count: int) -> PodInfo | None:
+    candidates = (
+        pod
+        for pod in pods
+        if pod.awaits_admission
+        and count in pod.counts(resource)
+        and pod.annotations.get(PREDICATE_TIME) != CLAIMED
+        and _names_enough(devices, pod.annotations.get(resource, ""), count)
+    )
+    return min(candidates, key=lambda pod: (_predicate_time(pod), pod.created, pod.uid), default=None)
+
+
+def _names_enough(devices: Devices, annotation: str, count: int) -> bool:
+    if devices.offering.dynamic_vnpus or devices.offering.soft_share:
+        return bool(annotation)  # the count is of cores or percents, and is checked with the rest
+    return len(split(annotation)) == count
+
+
+def _predicate_time(pod: PodInfo) -> int:
+    text = pod.annotations.get(PREDICATE_TIME, "")
+    return int(text) if text.isdecimal() and len(text) <= len(CLAIMED) else int(CLAIMED)
+
+
+def scheduled_claim(devices: Devices, pod: PodInfo, resource: str, count: int) -> Claim:
+    """Raises PortError if the annotation asks for what this node cannot give."""
+    annotation = pod.annotations[resource].strip()
+    dynamic = devices.offering.dynamic_vnpus
+    said = f"pod {pod.pod} has the annotation {resource}={printable(annotation, 200)}"
+    numbers, _, template = annotation.partition("-") if dynamic else (annotation, "", "")
+    named = scheduled_chips(devices, numbers)
+    views = {view.chip.id: view for view in named if view}
+    if not named or None in named:
+        raise PortError(f"{NO_RESOURCE}: {said}, but the chips here are {id_ranges(devices.snapshot.chips)}")
+    if template:
+        sizes = {size.name: size.ai_cores for view in views.values() for size in view.model.templates}
+        if len(named) != 1 or sizes.get(template) != count:
+            raise PortError(f"{NO_SEGMENT}: {said}, which is not a vNPU of {count} AI cores on one chip")
+    elif dynamic and sum(view.model.ai_cores for view in views.values()) != count:
+        raise PortError(f"{NO_RESOURCE}: {said}, but those chips do not have {count} AI cores in all")
+    elif devices.offering.soft_share and len(views) != 1:
+        raise PortError(f"{NO_POD}: {said}, but a soft share is of one chip")
+    elif len(set(split(numbers))) != len(named):
+        raise PortError(f"{NO_POD}: {said}, which names a chip twice")
+    return Claim(pod=pod.pod, chips=tuple(views), template=template)
