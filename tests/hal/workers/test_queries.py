@@ -11,6 +11,7 @@ from npuhal.errors import HalError, Hung, NoDriver, NotReady
 from npuhal.model import Health, Severity
 from npuhal.workers.abandoned import MAX_IN_ALL, MAX_PER_CAUSE, Abandoned
 from tests.support.driving import driving, eventually, running, watching
+from tests.support.rig import FakeRig
 from tests.support.smi import SmiRig
 
 HEALTHY = Health(Severity.OK)
@@ -153,11 +154,11 @@ async def test_with_a_hung_chip_the_inventory_doubts_hccs_unless_it_knew(start, 
     assert {chip.hccs_peers for chip in knew.chips} == {()}
 
 
-async def test_a_silent_card_may_be_the_far_end_of_a_link(start):
-    rig, driver = await start("800i-a2")
-    for chip in range(1, 8):
-        rig.drop(chip)
-    assert [chip.hccs_peers for chip in (await driver.inventory()).chips] == [None]
+async def test_a_silent_card_may_be_the_far_end_of_a_link(tmp_path, lock_dir):
+    rig = FakeRig(tmp_path, "800i-a2-no-hccs")
+    rig.drop(rig.machine.chips[0].id)
+    async with driving(rig, lock_dir) as driver:
+        assert {chip.hccs_peers for chip in (await driver.inventory()).chips} == {None}
 
 
 async def test_release_ends_every_worker_until_the_next_call(start):
