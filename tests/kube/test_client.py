@@ -191,7 +191,6 @@ async def test_events_past_the_burst_wait(server, api):
 async def test_eviction_outcomes(server, api):
     uid = server.put("pods", pod("a"))["metadata"]["uid"]
     assert await evict(api, "ns", "a", uid="another") is Eviction.GONE
-    assert await evict(api, "ns", "a", dry_run=True) is Eviction.ACCEPTED
     server.protected.add("ns/a")
     assert await evict(api, "ns", "a", uid=uid) is Eviction.BLOCKED
     server.protected.clear()

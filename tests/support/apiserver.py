@@ -233,6 +233,10 @@ class ApiServer:
     async def _stop(self):
         runner, self._runner = self._runner, None
         await runner.cleanup()
+        handlers = asyncio.all_tasks() - {asyncio.current_task()}
+        for handler in handlers:
+            handler.cancel()
+        await asyncio.gather(*handlers, return_exceptions=True)
 
     def _tell(self, message, resource=None):
         with self._lock:
@@ -316,7 +320,7 @@ class ApiServer:
             raise Refusal(429, "Cannot evict pod as it would violate the pod's disruption budget.")
         if request.verb == "delete" or sub == "eviction":
             options = (body.get("deleteOptions") if sub else body) or {}
-            return self._delete(resource, old, options, "dryRun" in request.query)
+            return self._delete(resource, old, options)
         for field in ("resourceVersion", "uid"):
             if body.get("metadata", {}).get(field) not in (None, "", old["metadata"][field]):
                 raise Refusal(409, f'{resource} "{request.key}": the object has been modified')
@@ -326,11 +330,9 @@ class ApiServer:
             new = {k: v for k, v in new.items() if k != kept} | ({kept: old[kept]} if kept in old else {})
         return self._write(resource, new)
 
-    def _delete(self, resource, old, options, dry_run):
+    def _delete(self, resource, old, options):
         if options.get("preconditions", {}).get("uid") not in (None, old["metadata"]["uid"]):
             raise Refusal(409, "Precondition failed: the UID in the precondition does not match")
-        if dry_run:
-            return old
         if resource == "pods" and self.graceful and options.get("gracePeriodSeconds") != 0:
             marks = {"deletionTimestamp": _now(30), "deletionGracePeriodSeconds": 30}
             return self._write(resource, {**old, "metadata": marks | old["metadata"]})
@@ -366,7 +368,8 @@ class ApiServer:
                 return response
             while True:
                 try:
-                    change = await asyncio.wait_for(queue.get(), self.bookmark_s)
+                    async with asyncio.timeout(self.bookmark_s):
+                        change = await queue.get()
                 except TimeoutError:
                     await send("BOOKMARK", {"metadata": {"resourceVersion": str(since)}})
                     continue

@@ -1,1 +1,1 @@
-"""The optional cluster-wide process."""
+"""The optional cluster-wide process: rescheduling, rank tables and preemption."""

@@ -13,7 +13,7 @@ class Eviction(Enum):
     BLOCKED = auto()  # by a disruption budget, or by throttling: worth asking again later
 
 
-async def evict(api: Api, namespace: str, name: str, *, uid: str = "", dry_run: bool = False) -> Eviction:
+async def evict(api: Api, namespace: str, name: str, *, uid: str = "") -> Eviction:
     """Raises ApiError for any other outcome, such as Forbidden."""
     body = {
         "apiVersion": "policy/v1",
@@ -21,9 +21,8 @@ async def evict(api: Api, namespace: str, name: str, *, uid: str = "", dry_run: 
         "metadata": {"namespace": namespace, "name": name},
         "deleteOptions": delete_options(uid, None),
     }
-    query = {"dryRun": "All"} if dry_run else None
     try:
-        await api.request("POST", path_of("pods", namespace, name, "eviction"), query=query, body=body)
+        await api.create(path_of("pods", namespace, name, "eviction"), body)
     except NotFound:
         return Eviction.GONE
     except Conflict as error:

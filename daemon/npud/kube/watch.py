@@ -6,7 +6,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Generic, TypeVar
 
 from npud.kube.client import Api, ApiError, Backoff, Forbidden, Gone, Json, Stream
@@ -27,6 +27,19 @@ def key_of(item: Json) -> str:
     """`namespace/name`, or the bare name of a cluster-wide object."""
     meta = item["metadata"]
     return f"{meta['namespace']}/{meta['name']}" if meta.get("namespace") else str(meta["name"])
+
+
+async def pages(
+    api: Api, path: str, selectors: Mapping[str, str], *, cached: bool = False
+) -> AsyncIterator[Json]:
+    """A list, in parts small enough to hold in memory."""
+    position = {"resourceVersion": "0"} if cached else {}
+    while True:
+        query = {**selectors, "limit": str(PAGE_SIZE), **position}
+        yield (page := await api.request("GET", path, query=query, timeout_s=LIST_TIMEOUT_S))
+        if not (token := page["metadata"].get("continue")):
+            return
+        position = {"continue": token}
 
 
 class Watch(Generic[T]):
@@ -102,18 +115,12 @@ class Watch(Generic[T]):
 
     async def _list(self) -> None:
         found: dict[str, T] = {}
-        query = {**self._selectors, "limit": str(PAGE_SIZE)}
-        if "spec.nodeName=" in query.get("fieldSelector", ""):
-            # The server's cache has an index for this; etcd would read every pod of the cluster.
-            query["resourceVersion"] = "0"
-        while True:
-            page = await self._api.request("GET", self._path, query=query, timeout_s=LIST_TIMEOUT_S)
+        # The server's cache has an index of pods by node; etcd would read every pod of the cluster.
+        cached = "spec.nodeName=" in self._selectors.get("fieldSelector", "")
+        async for page in pages(self._api, self._path, self._selectors, cached=cached):
             for item in page.get("items") or ():
                 if (value := self._trim(item)) is not None:
                     found[key_of(item)] = value
-            if not (token := page["metadata"].get("continue")):
-                break
-            query = {**self._selectors, "limit": str(PAGE_SIZE), "continue": token}
         for key in self.items.keys() - found.keys():
             self._store(key, None)
         for key, value in found.items():

@@ -1,0 +1,181 @@
+"""The controller's copy of the cluster, indexed so that an event costs the same in a cluster of any size."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+from npud.controller import reports
+from npud.controller.brake import Brake
+from npud.controller.health import Health
+from npud.controller.podreader import read_pod
+from npud.controller.pods import Pod
+from npud.controller.reports import DEVICE_NAMESPACE, DEVICE_PREFIX, HOST_NAMESPACE, HOST_PREFIX, Node, Report
+from npud.controller.settings import Settings
+from npud.kube.client import Api, Json, NotFound, path_of
+from npud.kube.watch import Watch
+
+K = TypeVar("K", bound=Hashable)
+T = TypeVar("T")
+
+RETRY_LIMIT_S = 3.0  # there are two of us, not thousands, and nothing is rescheduled meanwhile
+
+
+class Index(Generic[K]):
+    """Pods by some key of theirs. A false key leaves a pod out."""
+
+    def __init__(self, key_of: Callable[[Pod], K | None]) -> None:
+        self.key_of = key_of
+        self._pods: dict[K, dict[str, Pod]] = {}
+
+    def __getitem__(self, key: K) -> list[Pod]:
+        return list(self._pods.get(key, {}).values())
+
+    def __len__(self) -> int:
+        return len(self._pods)
+
+    def keys(self) -> list[K]:
+        return list(self._pods)
+
+    def keys_of(self, pods: Iterable[Pod | None]) -> set[K]:
+        return {key for pod in pods if pod and (key := self.key_of(pod))}
+
+    def update(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (key := self.key_of(old)):
+            del self._pods[key][old.uid]
+            if not self._pods[key]:
+                del self._pods[key]
+        if new and (key := self.key_of(new)):
+            self._pods.setdefault(key, {})[new.uid] = new
+
+
+class Cluster:
+    """Its listeners are called after the indexes have changed. They should only mark work."""
+
+    def __init__(self, api: Api, settings: Settings) -> None:
+        self.on_pod: list[Callable[[Pod | None, Pod | None], None]] = []
+        self.on_node: list[Callable[[str], None]] = []
+        self.on_sync: list[Callable[[], None]] = []  # when all is current, at first and after each outage
+        self.brake = Brake(settings.brake_percent, settings.brake_min_nodes)
+        self.npu_nodes: set[str] = set()
+        self.faulty_nodes: set[str] = set()  # with any fault at all
+        self.watches: list[Watch[Any]] = []
+        self._api = api
+        self._settings = settings
+        self._indexes: list[Index[Any]] = []
+        self._gone: dict[str, Node] = {}  # deleted before our eyes, with pods still bound to them
+        self._loaded = False
+        self.by_node = self.index(lambda pod: pod.node)
+        self.by_service = self.index(lambda pod: (pod.namespace, pod.service) if pod.service else None)
+        self.pods = self.watch(path_of("pods"), read_pod, self._pod_changed)
+        self._nodes = self.watch(path_of("nodes"), reports.read_node, self._node_changed)
+        self._devices = self._reports(DEVICE_NAMESPACE, DEVICE_PREFIX, reports.read_device_report)
+        self._hosts = self._reports(HOST_NAMESPACE, HOST_PREFIX, reports.read_host_report)
+
+    def index(self, key_of: Callable[[Pod], K | None]) -> Index[K]:
+        self._indexes.append(index := Index(key_of))
+        return index
+
+    def watch(
+        self,
+        path: str,
+        trim: Callable[[Json], T | None],
+        on_change: Callable[[str, T | None, T | None], None],
+        labels: str = "",
+    ) -> Watch[T]:
+        watch = Watch(
+            self._api,
+            path,
+            trim,
+            labels=labels,
+            on_change=on_change,
+            on_sync=self._synced,
+            retry_limit_s=RETRY_LIMIT_S,
+        )
+        self.watches.append(watch)
+        return watch
+
+    @property
+    def synced(self) -> bool:
+        return all(watch.synced for watch in self.watches)
+
+    @property
+    def loaded(self) -> bool:
+        """Whether it has ever been synced."""
+        return self._loaded
+
+    def braking_for(self) -> list[str]:
+        return self.brake.holding_for(len(self.npu_nodes))
+
+    def is_ours(self, pod: Pod) -> bool:
+        return self._settings.volcano_pods or not pod.volcano
+
+    def health(self, node: str) -> Health:
+        return Health(
+            node=self._nodes.items.get(node) or self._gone.get(node),
+            devices=self._devices.items.get(f"{DEVICE_NAMESPACE}/{DEVICE_PREFIX}{node}"),
+            host=self._hosts.items.get(f"{HOST_NAMESPACE}/{HOST_PREFIX}{node}"),
+        )
+
+    async def read_health(self, node: str) -> Health:
+        """From the API server itself, since a watch can be silently behind for minutes."""
+        found, devices, host = await asyncio.gather(
+            self._read(path_of("nodes", name=node), reports.read_node),
+            self._read(
+                path_of("configmaps", DEVICE_NAMESPACE, DEVICE_PREFIX + node), reports.read_device_report
+            ),
+            self._read(path_of("configmaps", HOST_NAMESPACE, HOST_PREFIX + node), reports.read_host_report),
+        )
+        return Health(node=found or self._gone.get(node), devices=devices, host=host)
+
+    def review(self, node: str) -> None:
+        """Brings the sets of nodes up to date. Due after a change, and when a report goes stale."""
+        health, now_s = self.health(node), time.time()
+        exists = node in self._nodes.items
+        has_npus = exists and (health.devices is not None or self._nodes.items[node].has_npus)
+        faults = health.faults(now_s) if exists else []
+        (self.npu_nodes.add if has_npus else self.npu_nodes.discard)(node)
+        (self.faulty_nodes.add if faults else self.faulty_nodes.discard)(node)
+        began_s = [fault.since_s or now_s for fault in faults if fault.moves_pods and has_npus]
+        # A new policy can make an old code grave, so what we saw happen is dated by our own clock.
+        self.brake.note(node, (now_s if self._loaded else max(began_s)) if began_s else None)
+
+    async def _read(self, path: str, trim: Callable[[Json], T | None]) -> T | None:
+        try:
+            return trim(await self._api.get(path))
+        except NotFound:
+            return None
+
+    def _reports(self, namespace: str, prefix: str, trim: Callable[[Json], Report | None]) -> Watch[Report]:
+        def changed(key: str, old: Report | None, new: Report | None) -> None:
+            self._touch(key.removeprefix(f"{namespace}/{prefix}"))
+
+        return self.watch(path_of("configmaps", namespace), trim, changed, reports.REPORT_LABEL)
+
+    def _synced(self, _: bool) -> None:
+        if self.synced:
+            self._loaded = True
+            for listener in self.on_sync:
+                listener()
+
+    def _pod_changed(self, _: str, old: Pod | None, new: Pod | None) -> None:
+        for index in self._indexes:
+            index.update(old, new)
+        if old and old.node in self._gone and not self.by_node[old.node]:
+            del self._gone[old.node]
+        for listener in self.on_pod:
+            listener(old, new)
+
+    def _node_changed(self, name: str, old: Node | None, new: Node | None) -> None:
+        self._gone.pop(name, None)
+        if old and not new and self.by_node[name]:
+            self._gone[name] = replace(old, ready="Gone", since_s=time.time(), tainted=False, chips=())
+        self._touch(name)
+
+    def _touch(self, node: str) -> None:
+        self.review(node)
+        for listener in self.on_node:
+            listener(node)

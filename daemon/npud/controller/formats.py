@@ -1,0 +1,60 @@
+"""Small readers for text that other programs, or people, wrote."""
+
+from __future__ import annotations
+
+import re
+from datetime import datetime
+from typing import TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from npud.core.words import printable
+
+T = TypeVar("T")
+
+MAX_TEXT = 256 * 1024  # a report of 16 chips with every fault code is a tenth of this
+
+# Ascend910-3, Ascend310P-IPro-3, a share (Ascend310P-3-17), or a vNPU (Ascend310P-2c.1cpu-100-3_1).
+_DEVICE = re.compile(
+    r"[A-Za-z]\w*(?:-[A-Za-z]\w*)*-"
+    r"(?:(?P<size>\d{1,3}c[\w.]*)-\d{1,10}-(?P<host>\d{1,4})(?:_\d{1,10})?|(?P<chip>\d{1,4})(?:-\d{1,3})?)",
+    re.ASCII,
+)
+
+
+def parse_json(shape: TypeAdapter[T], text: str, what: str) -> T:
+    """Raises ValueError with one line that names the place."""
+    if len(text) > MAX_TEXT:
+        raise ValueError(f"{what} is longer than {MAX_TEXT // 1024} KiB")
+    try:
+        return shape.validate_json(text.removeprefix("\ufeff"), strict=True)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        raise ValueError(printable(f"{what} is malformed{place and ' at '}{place}: {first['msg']}")) from None
+
+
+def parse_devices(text: str, what: str) -> dict[str, tuple[int, str]]:
+    """For each name in a list: its chip, and for a vNPU its size, such as `2c.1cpu`."""
+    devices = {}
+    for name in filter(None, map(str.strip, text.split(","))):
+        if len(name) > 100 or not (found := _DEVICE.fullmatch(name)):
+            raise ValueError(f"{what} holds {quoted(name)}, which is not a device name such as Ascend910-3")
+        devices[name] = (int(found["host"] or found["chip"]), found["size"] or "")
+    return devices
+
+
+def parse_count(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdecimal() and len(text) <= 9 else None
+
+
+def parse_time(text: str | None) -> float:
+    """Unix seconds from RFC 3339; 0 if it is absent or malformed."""
+    try:
+        return datetime.fromisoformat(text or "").timestamp()
+    except (ValueError, OverflowError):
+        return 0.0
+
+
+def quoted(text: str) -> str:
+    return f'"{printable(text, 60)}"'

@@ -1,0 +1,101 @@
+"""Whether a request for AI cores fits a node's chips. Pure.
+
+The node daemon picks the chip, so this foresees its choice: the fullest that has the cores.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from npud.controller.pods import Claim, Pod
+from npud.controller.reports import ChipSize
+from npud.core.templates import choose_template
+
+
+@dataclass(frozen=True, slots=True)
+class Slice:
+    chip: int
+    cores: int
+    cpus: int
+    media: bool | None = None  # as in a Template
+
+
+@dataclass(frozen=True)
+class Room:
+    """A node's chips that are in service, and what each pod holds of them."""
+
+    chips: tuple[ChipSize, ...]
+    held: Mapping[str, tuple[Slice, ...]]  # by pod UID
+
+    def without(self, uids: Collection[str]) -> Room:
+        return Room(self.chips, {uid: slices for uid, slices in self.held.items() if uid not in uids})
+
+    def on(self, chip: ChipSize) -> list[Slice]:
+        return [part for slices in self.held.values() for part in slices if part.chip == chip.id]
+
+    def free_cores(self, chip: ChipSize) -> int:
+        return chip.cores - sum(part.cores for part in self.on(chip))
+
+    def place(self, claim: Claim) -> tuple[Slice, ...]:
+        """Empty if it does not fit."""
+        free = {chip.id: self.free_cores(chip) for chip in self.chips}
+        if count := self.whole_chips(claim):
+            empty = [chip for chip in self.chips if free[chip.id] == chip.cores]
+            return tuple(map(_whole, empty[:count])) if len(empty) >= count else ()
+        fitting = [chip for chip in self.chips if free[chip.id] >= claim.cores]
+        if not (chip := min(fitting, key=lambda chip: free[chip.id], default=None)):
+            return ()
+        others = self.on(chip)
+        free_cpus = chip.cpus - sum(part.cpus for part in others)
+        if not (template := choose_template(chip.templates, claim.cores, claim.wish, free_cpus=free_cpus)):
+            return ()
+        wanted = Slice(chip.id, template.ai_cores, template.ai_cpus, template.media)
+        media = [part.media for part in (*others, wanted) if part.media is not False]
+        return () if True in media and len(media) > 1 else (wanted,)
+
+    def whole_chips(self, claim: Claim) -> int:
+        """How many it takes; 0 for a vNPU."""
+        if not self.chips or claim.cores % self.chips[0].cores:
+            return 0
+        return claim.cores // self.chips[0].cores
+
+    def refusal(self, claim: Claim) -> str:
+        """Why it does not fit. The scheduler counts the nodes by reason, so none names its node."""
+        if not self.chips:
+            return "no chip is in service for vNPUs"
+        if not Room(self.chips, {}).place(claim):
+            return f"no vNPU template and no number of chips has {claim.cores} AI cores"
+        if count := self.whole_chips(claim):
+            return "no chip is wholly free" if count == 1 else f"fewer than {count} chips are wholly free"
+        return f"no single chip has room for a vNPU of {claim.cores} AI cores"
+
+
+def room_of(chips: Sequence[ChipSize], withdrawn: Collection[int], tenants: Iterable[Pod]) -> Room:
+    """A pod that the daemon has yet to annotate is put where the daemon will put it."""
+    sizes = {chip.id: chip for chip in chips}
+    held: dict[str, tuple[Slice, ...]] = {}
+    room = Room(tuple(chip for chip in chips if chip.id not in withdrawn), held)
+    claims = [(pod, pod.claim) for pod in tenants if pod.claim and not pod.ended]
+    for pod, claim in sorted(
+        claims, key=lambda pair: (not pair[1].granted, not pair[0].node, pair[0].placed_s)
+    ):
+        granted = tuple(_slice(sizes[chip], size) for chip, size in claim.granted if chip in sizes)
+        held[pod.uid] = granted or room.place(claim)
+    return room
+
+
+def _whole(chip: ChipSize) -> Slice:
+    return Slice(chip.id, chip.cores, chip.cpus)
+
+
+def _slice(chip: ChipSize, size: str) -> Slice:
+    if not size:
+        return _whole(chip)
+    for template in chip.templates:
+        if template.suffix == size:
+            return Slice(chip.id, template.ai_cores, template.ai_cpus, template.media)
+    cores = int(size.partition("c")[0])
+    cpus = re.search(r"\.(\d{1,3})cpu", size)
+    return Slice(chip.id, cores, int(cpus[1]) if cpus else cores)

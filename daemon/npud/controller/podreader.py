@@ -1,0 +1,216 @@
+"""Reads a pod of the API into a Pod."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from sys import intern
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from npud.controller.formats import parse_count, parse_devices, parse_json, parse_time, quoted
+from npud.controller.pods import (
+    CONTROLLER,
+    COORDINATOR,
+    CORES,
+    FRAGMENTED_NODES,
+    FULL_NODES,
+    RESERVATION,
+    Claim,
+    Device,
+    JobKey,
+    Mode,
+    Owner,
+    Pod,
+    Policy,
+    Rank,
+    Reach,
+)
+from npud.controller.resources import asked_by, containers_of, requests_of
+from npud.core.templates import Wish
+from npud.kube.client import Json
+
+REAL = "huawei.com/AscendReal"
+CONFIGURATIONS = (
+    "ascend.kubectl.kubernetes.io/ascend-910-configuration",
+    "ascend.kubectl.kubernetes.io/ascend-npu-configuration",
+)
+DEPLOY_SERVER_LABELS = ("grt-server/deploy-server", "grt-group/deploy-server")
+
+_NPU_RESOURCES = ("huawei.com/Ascend", "huawei.com/npu")
+_LWS = "leaderworkerset.sigs.k8s.io/"
+_INDEXES = (f"{_LWS}worker-index", "batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index")
+_MODES = ("off", "force", "grace", "external-force", "external-grace")
+
+
+class _ConfiguredDevice(BaseModel):
+    device_id: str = Field(pattern=r"^[0-9]{1,4}$")
+    device_ip: str = ""
+    super_device_id: str = ""
+
+
+class _Configuration(BaseModel):
+    super_pod_id: int = -1
+    devices: list[_ConfiguredDevice] = Field(min_length=1, max_length=128)
+
+
+_CONFIGURATION = TypeAdapter(_Configuration)
+
+
+def read_pod(item: Json) -> Pod | None:
+    """None for a pod that is none of our business. A bad label or annotation goes into `problems`."""
+    meta, spec, status = item["metadata"], item.get("spec") or {}, item.get("status") or {}
+    labels, notes = meta.get("labels") or {}, meta.get("annotations") or {}
+    resources = {
+        name for part in containers_of(spec) for name in asked_by(part) if name.startswith(_NPU_RESOURCES)
+    }
+    if not (resources or REAL in notes or "fault-scheduling" in labels or "jobID" in labels):
+        return None
+    problems: list[str] = []
+    owner = _owner(meta)
+    job, alone = _job(meta, labels, owner)
+    try:
+        granted = tuple(parse_devices(notes.get(REAL, ""), f"annotation {REAL}").values())
+    except ValueError as error:
+        granted = ()
+        problems.append(f"{error}; faults of its chips are ignored")
+    conditions = {entry["type"]: entry for entry in status.get("conditions") or ()}
+    created_s = parse_time(meta.get("creationTimestamp"))
+    placed_s = parse_time(conditions.get("PodScheduled", {}).get("lastTransitionTime")) or created_s
+    has_rank = ("huawei.com/Ascend910" in resources or any(name in notes for name in CONFIGURATIONS)) and (
+        not alone or "jobID" in labels or "deploy-name" in labels
+    )
+    table = labels.get("deploy-name") or meta["name"] if alone else job.name
+    return Pod(
+        namespace=intern(meta["namespace"]),
+        name=meta["name"],
+        uid=meta["uid"],
+        job=job,
+        owner=owner,
+        node=intern(spec.get("nodeName") or ""),
+        ip=status.get("podIP", ""),
+        host_ip=intern(status.get("hostIP", "")),
+        phase=intern(status.get("phase", "Pending")),
+        created_s=created_s,
+        placed_s=placed_s,
+        failed_s=_failed_s(status, placed_s),
+        terminating=bool(meta.get("deletionTimestamp")),
+        killed=bool(meta.get("deletionTimestamp")) and meta.get("deletionGracePeriodSeconds") == 0,
+        disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
+        volcano=spec.get("schedulerName") == "volcano",
+        uses_npu=bool(resources or granted),
+        separate=labels.get("fault-type") == "Separate",
+        chips=tuple(sorted({chip for chip, _ in granted})),
+        service=intern(labels.get("jobID", "")),
+        app=intern(labels.get("app", "")),
+        policy=_policy(labels, notes, alone, problems),
+        rank=_rank(table, labels, notes, problems) if has_rank else None,
+        claim=_claim(spec, labels, notes, granted) if CORES in resources else None,
+        problems=tuple(problems),
+    )
+
+
+def _owner(meta: Json) -> Owner | None:
+    for entry in meta.get("ownerReferences") or ():
+        if entry.get("controller"):
+            return Owner(*(intern(entry.get(field, "")) for field in ("apiVersion", "kind", "name", "uid")))
+    return None
+
+
+def _job(meta: Json, labels: Mapping[str, str], owner: Owner | None) -> tuple[JobKey, bool]:
+    """Its job, and whether it stands alone. Lone pods of one owner still share a retry budget."""
+    namespace = intern(meta["namespace"])
+    if name := labels.get("training.kubeflow.org/job-name") or labels.get("volcano.sh/job-name"):
+        return JobKey(namespace, "job-name", name), False
+    if f"{_LWS}name" in labels and f"{_LWS}group-index" in labels:
+        name = f"{labels[f'{_LWS}name']}-{labels[f'{_LWS}group-index']}"
+        return JobKey(namespace, "LeaderWorkerSet", name), False
+    if owner:
+        return JobKey(namespace, owner.kind, owner.name), owner.kind not in ("Job", "StatefulSet")
+    return JobKey(namespace, "Pod", meta["name"]), True
+
+
+def _failed_s(status: Json, placed_s: float) -> float | None:
+    ends = [
+        parse_time(end.get("finishedAt"))
+        for container in status.get("containerStatuses") or ()
+        for end in [
+            container.get("state", {}).get("terminated") or container.get("lastState", {}).get("terminated")
+        ]
+        if end and end.get("exitCode")
+    ]
+    if ends or status.get("phase") == "Failed":
+        return max([*ends, placed_s])
+    return None
+
+
+def _policy(
+    labels: Mapping[str, str], notes: Mapping[str, str], alone: bool, problems: list[str]
+) -> Policy | None:
+    def choice(label: str, allowed: tuple[str, ...], fallback: str, effect: str) -> str:
+        value = labels.get(label, allowed[0])
+        if value in allowed:
+            return value
+        problems.append(f"label {label} is {quoted(value)}, not one of {', '.join(allowed)}; {effect}")
+        return fallback
+
+    mode = choice("fault-scheduling", _MODES, "off", "the pod is never rescheduled")
+    if mode not in tuple(Mode):
+        return None
+    level = choice("pod-rescheduling", ("off", "on"), "only", "only faulty pods are deleted")
+    strategy = choice("subHealthyStrategy", ("ignore", "graceExit", "forceExit"), "", "sub-health is ignored")
+    if (retries := parse_count(text := labels.get("fault-retry-times", "0"))) is None:
+        problems.append(f"label fault-retry-times is {quoted(text)}, not a whole number; it counts as 0")
+    reach = Reach.POD_FIRST if level == "on" else Reach.JOB
+    front_end = labels.get("app") in (COORDINATOR, CONTROLLER)
+    if alone or front_end or level == "only" or notes.get("huawei.com/recover_policy_path") == "pod":
+        reach = Reach.POD_ONLY
+    sub_health = {"graceExit": Mode.GRACE, "forceExit": Mode.FORCE}.get(strategy)
+    return Policy(mode=Mode(mode), reach=reach, retries=retries or 0, sub_health=sub_health)
+
+
+def _rank(table: str, labels: Mapping[str, str], notes: Mapping[str, str], problems: list[str]) -> Rank:
+    def number(name: str) -> int | None:
+        if (value := parse_count(notes.get(name, ""))) is None and name in notes:
+            raise ValueError(f"annotation {name} is {quoted(notes[name])}, not a whole number")
+        return value
+
+    try:
+        index, size = number("hccl/rankIndex"), number("npud.io/job-size") or number(f"{_LWS}size")
+        if not (name := next((name for name in CONFIGURATIONS if name in notes), "")):
+            return Rank(table=table, index=index)
+        given = parse_json(_CONFIGURATION, notes[name], f"annotation {name}")
+    except ValueError as error:
+        problems.append(f"{error}; its job's rank table stays incomplete")
+        return Rank(table=table)
+    spans_super_pod = "sp-block" in notes or notes.get("huawei.com/schedule_policy", "").endswith("-sp")
+    devices = (Device(intern(d.device_id), d.device_ip, d.super_device_id) for d in given.devices)
+    ordinal = next((source[name] for name in _INDEXES for source in (labels, notes) if name in source), "")
+    return Rank(
+        table=table,
+        devices=tuple(sorted(devices, key=lambda device: int(device.id))),
+        index=index,
+        ordinal=parse_count(ordinal) or 0,
+        size=size or 0,
+        hardware_type=notes.get("mind-cluster/hardware-type", ""),
+        super_pod=notes.get("super-pod-id", str(given.super_pod_id)) if spans_super_pod else None,
+        deploy_server=deploy_server_of(labels),
+    )
+
+
+def deploy_server_of(labels: Mapping[str, str]) -> str:
+    return next((labels[name] for name in DEPLOY_SERVER_LABELS if name in labels), "")
+
+
+def _claim(
+    spec: Json, labels: Mapping[str, str], notes: Mapping[str, str], granted: tuple[tuple[int, str], ...]
+) -> Claim:
+    media = {"yes": True, "no": False}.get(labels.get("vnpu-dvpp", ""))
+    return Claim(
+        cores=int(requests_of(spec)[CORES]),
+        wish=Wish(high=labels.get("vnpu-level") == "high", media=media),
+        priority=spec.get("priority") or 0,
+        preempts=spec.get("preemptionPolicy") != "Never",
+        granted=granted,
+        candidates=(notes.get(FRAGMENTED_NODES, ""), notes.get(FULL_NODES, "")),
+        reservation=notes.get(RESERVATION, ""),
+    )

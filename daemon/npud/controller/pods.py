@@ -1,0 +1,134 @@
+"""What the controller keeps of a pod: a few hundred bytes of the tens of kilobytes in the API."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+from npud.core.templates import Wish
+from npud.kube.events import Subject
+
+CORES = "huawei.com/npu-core"
+COORDINATOR, CONTROLLER = "mindie-ms-coordinator", "mindie-ms-controller"
+# How the extender, on any replica, and the leader speak of a pod that waits for room.
+FRAGMENTED_NODES, FULL_NODES, RESERVATION = (
+    "npud.io/fragmented-nodes",
+    "npud.io/full-nodes",
+    "npud.io/reserved",
+)
+
+
+class Mode(StrEnum):
+    FORCE = "force"
+    GRACE = "grace"
+
+
+class Reach(StrEnum):
+    """Who goes with a faulty pod."""
+
+    JOB = "job"
+    POD_FIRST = "pod first"
+    POD_ONLY = "pod only"
+
+
+class JobKey(NamedTuple):
+    namespace: str
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class Owner(NamedTuple):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Policy:
+    mode: Mode
+    reach: Reach = Reach.JOB
+    retries: int = 0
+    sub_health: Mode | None = None
+
+
+class Device(NamedTuple):
+    id: str
+    ip: str
+    super_id: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Rank:
+    """A pod's part in its job's rank table."""
+
+    table: str  # the job's name
+    devices: tuple[Device, ...] = ()  # empty until the node daemon has written them
+    index: int | None = None  # hccl/rankIndex
+    ordinal: int = 0  # its number within its owner
+    size: int = 0  # the job's pods, where the pod itself tells
+    hardware_type: str = ""
+    super_pod: str | None = None  # set for a version 1.2 table
+    deploy_server: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Claim:
+    """A request for AI cores."""
+
+    cores: int
+    wish: Wish
+    priority: int = 0
+    preempts: bool = True
+    granted: tuple[tuple[int, str], ...] = ()  # each chip, with the vNPU's size or "" for all of it
+    candidates: tuple[str, str] = ("", "")  # the annotations FRAGMENTED_NODES and FULL_NODES
+    reservation: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    job: JobKey
+    owner: Owner | None = None
+    node: str = ""
+    ip: str = ""
+    host_ip: str = ""
+    phase: str = "Running"
+    created_s: float = 0.0
+    placed_s: float = 0.0
+    failed_s: float | None = None  # when it last failed
+    terminating: bool = False
+    killed: bool = False  # deleted with no grace left; only a finalizer can still hold it
+    disrupted: bool = False  # evicted or preempted
+    volcano: bool = False
+    uses_npu: bool = False
+    separate: bool = False
+    chips: tuple[int, ...] = ()
+    service: str = ""  # the jobID label
+    app: str = ""
+    policy: Policy | None = None  # None: never rescheduled
+    rank: Rank | None = None
+    claim: Claim | None = None
+    problems: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def live(self) -> bool:
+        return not self.ended and not self.terminating
+
+    @property
+    def subject(self) -> Subject:
+        return Subject("Pod", self.name, self.namespace, self.uid)

@@ -1,0 +1,204 @@
+"""Makes room on one chip for a pod that the extender could place nowhere.
+
+Its candidates are the nodes on which the scheduler found nothing else in the pod's way, so none of the
+scheduler's other rules is repeated here. The room stays reserved until the pod is bound.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
+
+from npud.controller.context import Context
+from npud.controller.packing import Room, room_of
+from npud.controller.podreader import read_pod
+from npud.controller.pods import FRAGMENTED_NODES, FULL_NODES, RESERVATION, Claim, Pod
+from npud.controller.preemption import Limits, Victims, cheapest_victims, cost
+from npud.controller.resources import amount, requests_of
+from npud.controller.waiting import (
+    CANDIDATES_S,
+    RESERVATION_S,
+    is_waiting,
+    live_note,
+    reservation_of,
+    reserved_node,
+    write_note,
+)
+from npud.controller.work import Work
+from npud.core.words import listing
+from npud.kube.client import Json, NotFound, path_of
+from npud.kube.eviction import Eviction, evict
+
+RETRY_S = 10.0  # budgets, for one, change without our seeing it
+MAX_EXAMINED = 10  # nodes in one attempt, at three or four requests each
+LEAVING, READY = "leaving", "ready"
+
+
+class Preemptor:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._cluster = cluster = context.cluster
+        self._waiting = cluster.index(lambda pod: pod.key if is_waiting(pod) else None)
+        self._reserved = cluster.index(reserved_node)
+        self._attempts = 0
+        # One at a time, so that two pods never count on the same victim.
+        self.work: Work[str] = Work("preemption for pod", self._visit, width=1)
+        cluster.on_pod.append(self._pod_changed)
+        context.on_resume.append(self._mark_all)
+
+    def room(self, node: str, tenants: Sequence[Pod]) -> Room:
+        health = self._cluster.health(node)
+        return room_of(health.node.chips if health.node else (), health.withdrawn(), tenants)
+
+    def ahead_of(self, pod: Pod, claim: Claim, node: str) -> list[Pod]:
+        """The pods for which room on the node is being kept from this one."""
+        return [
+            other
+            for other in self._reserved[node]
+            if other.uid != pod.uid
+            and other.claim
+            and other.claim.priority >= claim.priority
+            and reservation_of(other, time.time()).nodes
+        ]
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new and is_waiting(new):
+            self.work.mark(new.key)
+        if old and old.node:
+            for pod in self._reserved[old.node]:
+                self.work.mark(pod.key)
+
+    def _mark_all(self) -> None:
+        for key in self._waiting.keys():  # noqa: SIM118
+            self.work.mark(key)
+
+    async def _visit(self, key: str) -> float | None:
+        pod, now_s = self._cluster.pods.items.get(key), time.time()
+        if not (pod and pod.claim and pod.claim.preempts and is_waiting(pod) and self._context.may_act()):
+            return None
+        reservation = reservation_of(pod, now_s)
+        if reservation.state == READY:
+            return reservation.until_s
+        noted = {node for text in pod.claim.candidates for node in live_note(text, now_s, CANDIDATES_S).nodes}
+        if not (nodes := reservation.nodes[:1] or sorted(noted)):
+            return None
+        with contextlib.suppress(NotFound):
+            if choice := await self._choose(pod, pod.claim, nodes):
+                await self._make_room(pod, *choice)
+            elif reservation.nodes:
+                await self._annotate(pod, {RESERVATION: None})
+        return time.time() + RETRY_S
+
+    async def _choose(self, pod: Pod, claim: Claim, nodes: Sequence[str]) -> tuple[str, Victims] | None:
+        hopeful = []
+        for node in nodes:
+            if (victims := self._plan(pod, claim, node, self._cluster.by_node[node], Limits())) is not None:
+                hopeful.append((cost(victims), node))
+            await asyncio.sleep(0)
+        hopeful.sort()
+        # Past the cheapest few, take turns: budgets could otherwise hide the same nodes for ever.
+        self._attempts += 1
+        first, rest = hopeful[: MAX_EXAMINED - 1], hopeful[MAX_EXAMINED - 1 :]
+        best: tuple[str, Victims] | None = None
+        for at_least, node in [*first, *([rest[self._attempts % len(rest)]] if rest else [])]:
+            if best and cost(best[1]) <= at_least:
+                break
+            victims = await self._examine(pod, claim, node)
+            if victims is not None and (not best or cost(victims) < cost(best[1])):
+                best = (node, victims)
+        return best
+
+    def _plan(
+        self, pod: Pod, claim: Claim, node: str, bound: Sequence[Pod], limits: Limits
+    ) -> Victims | None:
+        staying = [*(tenant for tenant in bound if tenant.live), *self.ahead_of(pod, claim, node)]
+        return cheapest_victims(self.room(node, staying), staying, claim, limits)
+
+    async def _examine(self, pod: Pod, claim: Claim, node: str) -> Victims | None:
+        """The same plan on fresh data, and within the node's other resources and the disruption budgets."""
+        api = self._context.api
+        selector = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
+        own, host, listed = await asyncio.gather(
+            api.get(path_of("pods", pod.namespace, pod.name)),
+            api.get(path_of("nodes", name=node)),
+            api.get(path_of("pods"), {"fieldSelector": selector}),
+        )
+        current = read_pod(own)
+        if (
+            not current
+            or current.uid != pod.uid
+            or not is_waiting(current)
+            or host["spec"].get("unschedulable")
+        ):
+            return None
+        items = [item for item in listed["items"] if not item["metadata"].get("deletionTimestamp")]
+        tenants = [tenant for item in items if (tenant := read_pod(item)) and tenant.claim]
+        requests = {item["metadata"]["uid"]: requests_of(item["spec"]) for item in items}
+        allocatable = host["status"].get("allocatable") or {}
+        shortfall = {
+            name: wanted
+            + sum(used.get(name, 0) for used in requests.values())
+            - amount(allocatable.get(name, "0"))
+            for name, wanted in requests_of(own["spec"]).items()
+        }
+        budgets = []
+        for namespace in {tenant.namespace for tenant in tenants}:
+            for budget in (await api.get(path_of("poddisruptionbudgets", namespace, group="policy/v1")))[
+                "items"
+            ]:
+                covered = frozenset(
+                    item["metadata"]["uid"] for item in items if _covers(budget, item["metadata"])
+                )
+                budgets.append((covered, (budget.get("status") or {}).get("disruptionsAllowed", 0)))
+        return self._plan(
+            pod, claim, node, tenants, Limits(shortfall=shortfall, requests=requests, budgets=budgets)
+        )
+
+    async def _make_room(self, pod: Pod, node: str, victims: Victims) -> None:
+        leaving = victims or any(other.claim and other.terminating for other in self._cluster.by_node[node])
+        state, held = LEAVING if leaving else READY, reservation_of(pod, time.time())
+        if held.state != state or held.until_s - time.time() < RESERVATION_S / 2:
+            # The change to READY also makes the scheduler try again, now that we see the room ourselves.
+            note = write_note(time.time() + RESERVATION_S, [node], state)
+            await self._annotate(pod, {RESERVATION: note, FRAGMENTED_NODES: None, FULL_NODES: None})
+        evicted = []
+        for victim in victims:
+            if not self._context.may_act():
+                break
+            outcome = await evict(self._context.api, victim.namespace, victim.name, uid=victim.uid)
+            if outcome is Eviction.BLOCKED:
+                break
+            if outcome is Eviction.ACCEPTED:
+                evicted.append(victim.key)
+                self._context.preemptions += 1
+                text = f"Evicted to make room on a chip of {node} for pod {pod.key}, of higher priority."
+                self._context.say(victim.subject, "Preempted", text)
+        if evicted:
+            text = f"Making room on a chip of {node} by evicting {listing(evicted)}."
+            self._context.say(pod.subject, "Preempting", text, warning=False)
+
+    async def _annotate(self, pod: Pod, notes: Mapping[str, str | None]) -> None:
+        if not self._context.may_act():
+            return
+        patch = {"metadata": {"uid": pod.uid, "annotations": notes}}
+        await self._context.api.patch(path_of("pods", pod.namespace, pod.name), patch)
+        # The next pod's plan must see this one's reservation.
+        for _ in range(100):
+            if self._cluster.pods.items.get(pod.key) != pod:
+                return
+            await asyncio.sleep(0.02)
+
+
+def _covers(budget: Json, meta: Json) -> bool:
+    selector, labels = budget["spec"].get("selector"), meta.get("labels") or {}
+    if selector is None or budget["metadata"]["namespace"] != meta["namespace"]:
+        return False
+
+    def holds(term: Json) -> bool:
+        found = labels.get(term["key"]) in term["values"] if term.get("values") else term["key"] in labels
+        return found == (term["operator"] in ("In", "Exists"))
+
+    equal = (selector.get("matchLabels") or {}).items() <= labels.items()
+    return equal and all(map(holds, selector.get("matchExpressions") or ()))

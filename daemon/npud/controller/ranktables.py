@@ -1,0 +1,120 @@
+"""hccl.json for a job, and global-ranktable.json for the jobs of one service. Pure."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from npud.controller.pods import CONTROLLER, COORDINATOR, Owner, Pod, Rank
+from npud.kube.client import Json
+
+INITIALIZING: Json = {"status": "initializing"}
+
+
+class RankError(Exception):
+    """The pods contradict each other, so waiting will not complete the table."""
+
+
+def members(pods: Sequence[Pod]) -> list[Pod]:
+    """A worker that has finished keeps its rank, so that the table does not change under the others."""
+    return [pod for pod in pods if not pod.terminating and pod.phase != "Failed"]
+
+
+def job_table(pods: Sequence[Pod], sizes: Mapping[Owner, int], at_least: int = 0) -> Json:
+    """`sizes` are the pods that each owner wants. The table waits for them all, with addresses."""
+    ranked = sorted(((pod, pod.rank) for pod in members(pods) if pod.rank), key=_order)
+    present = Counter(pod.owner for pod, _ in ranked)
+    if (
+        not ranked
+        or len(ranked) < max(at_least, *(rank.size for _, rank in ranked))
+        or any(present[owner] < size for owner, size in sizes.items())
+        or not all(pod.ip and pod.host_ip and rank.devices for pod, rank in ranked)
+        or not _indexes_are_whole(ranked)
+    ):
+        return INITIALIZING
+    super_pods = any(rank.super_pod is not None for _, rank in ranked)
+    shared_host = len({pod.node for pod, _ in ranked}) < len(ranked)
+    servers, first_rank = [], 0
+    for pod, rank in ranked:
+        if not super_pods and (lost := [device.id for device in rank.devices if device.ip == "-1"]):
+            raise RankError(f"chip {lost[0]} of pod {pod.name} has no IP address")
+        devices = [
+            {"device_id": device.id, "device_ip": device.ip}
+            | ({"super_device_id": device.super_id} if super_pods else {})
+            | {"rank_id": str(first_rank + position)}
+            for position, device in enumerate(rank.devices)
+        ]
+        first_rank += len(devices)
+        server_id = pod.uid if shared_host else pod.host_ip
+        servers.append(
+            {"device": devices, "server_id": server_id, "host_ip": pod.host_ip, "container_ip": pod.ip}
+            | ({"hardware_type": rank.hardware_type} if rank.hardware_type else {})
+        )
+    table: Json = {"status": "completed", "server_list": servers, "server_count": str(len(servers))}
+    if super_pods:
+        table["super_pod_list"] = _super_pods(ranked, servers)
+    return table | {"version": "1.2" if super_pods else "1.0"}
+
+
+def _order(member: tuple[Pod, Rank]) -> tuple[int, int, str]:
+    pod, rank = member
+    # Padded, so that worker-10 follows worker-9.
+    name = re.sub(r"\d+", lambda digits: digits[0].zfill(10), pod.name)
+    return (rank.index or 0, rank.ordinal, name)
+
+
+def _indexes_are_whole(ranked: Sequence[tuple[Pod, Rank]]) -> bool:
+    indexes = [rank.index for _, rank in ranked if rank.index is not None]
+    if indexes and len(indexes) < len(ranked):
+        raise RankError("only some of its pods have the annotation hccl/rankIndex")
+    if len(set(indexes)) < len(indexes):
+        raise RankError(f"two pods have hccl/rankIndex {Counter(indexes).most_common(1)[0][0]}")
+    return indexes == list(range(len(indexes)))
+
+
+def _super_pods(ranked: Sequence[tuple[Pod, Rank]], servers: Sequence[Json]) -> list[Json]:
+    """A job numbers its super pods from 0, but the jobs of a service must agree and keep the real ids."""
+    grouped: dict[str, list[Json]] = {}
+    for (_, rank), server in zip(ranked, servers, strict=True):
+        grouped.setdefault(rank.super_pod or "0", []).append({"server_id": server["server_id"]})
+    in_service = bool(ranked[0][0].service)
+    return [
+        {"super_pod_id": real if in_service else str(logical), "server_list": listed}
+        for logical, (real, listed) in enumerate(grouped.items())
+    ]
+
+
+def global_table(pods: Sequence[Pod], instances: Sequence[tuple[Json, str]]) -> Json:
+    """`instances` are the job tables, each with its deploy-server label. Incomplete ones stay out."""
+    groups: list[Json] = []
+    for app in (COORDINATOR, CONTROLLER):
+        up = sorted((pod for pod in pods if pod.app == app and pod.live and pod.ip), key=lambda pod: pod.name)
+        servers = [{"server_id": pod.host_ip, "server_ip": pod.ip} for pod in up]
+        groups.append({"group_id": str(len(groups)), "server_count": str(len(up)), "server_list": servers})
+    versions = {"1.0"}
+    for position, (table, deploy_server) in enumerate(instances):
+        if table["status"] != "completed":
+            continue
+        versions.add(table["version"])
+        group = {
+            "group_id": str(len(groups)),
+            "deploy_server": deploy_server or str(position),
+            "server_count": table["server_count"],
+            "server_list": [_global_server(server) for server in table["server_list"]],
+        }
+        if "super_pod_list" in table:
+            hosts = {server["server_id"]: server["host_ip"] for server in table["server_list"]}
+            group["super_pod_list"] = [
+                {**entry, "server_list": [{"server_id": hosts[s["server_id"]]} for s in entry["server_list"]]}
+                for entry in table["super_pod_list"]
+            ]
+        groups.append(group)
+    status = "completed" if len(groups) > 2 else "initializing"
+    return {"version": max(versions), "status": status, "server_group_list": groups}
+
+
+def _global_server(server: Json) -> Json:
+    devices = [{**device, "device_logical_id": str(index)} for index, device in enumerate(server["device"])]
+    kept = {"hardware_type": server["hardware_type"]} if "hardware_type" in server else {}
+    return {"device": devices, "server_id": server["host_ip"], "server_ip": server["container_ip"], **kept}

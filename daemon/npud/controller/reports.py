@@ -1,0 +1,261 @@
+"""What is known of a node: its Node object, and the two ConfigMaps that its daemon publishes.
+
+A report that cannot be trusted reads as one with no faults and a `problem`.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Annotated
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from npud.controller.formats import parse_devices, parse_json, parse_time
+from npud.core.words import printable
+from npud.kube.client import Json
+from npud.mindcluster.gojson import check_code
+from npuhal.layout import Template
+from npuhal.products import template_named
+
+REPORT_LABEL = "mx-consumer-cim=true"
+DEVICE_NAMESPACE, DEVICE_PREFIX = "kube-system", "mindx-dl-deviceinfo-"
+HOST_NAMESPACE, HOST_PREFIX = "mindx-dl", "mindx-dl-nodeinfo-"
+# A live daemon rewrites them every 5 and every 30 minutes.
+DEVICE_STALE_S, HOST_STALE_S = 15 * 60, 65 * 60
+CHIPS = "npud.io/chips"
+TAINT = "npud.io/unhealthy"
+
+
+class Level(IntEnum):
+    """ClusterD's scale, under its names."""
+
+    Healthy = 0
+    SubHealthy = 1
+    UnHealthy = 2
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Fault:
+    kind: str  # NPU, Switch, Node, or one of the BMC's device types
+    device: int = -1
+    level: Level
+    codes: tuple[str, ...] = ()
+    since_s: float = 0.0
+    moves_pods: bool = False  # a network fault, say, is only reported
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Report:
+    faults: tuple[Fault, ...] = ()
+    recovering: tuple[int, ...] = ()  # chips withdrawn for a peer's reset; their pods stay
+    written_s: float = 0.0
+    expires_s: float = 0.0
+    problem: str = ""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ChipSize:
+    id: int
+    cores: int
+    cpus: int
+    templates: tuple[Template, ...]
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Node:
+    ready: str = "True"  # the status of its Ready condition; "Gone" once it was deleted
+    since_s: float = 0.0
+    ip: str = ""
+    serial: str = ""
+    has_npus: bool = True
+    tainted: bool = False
+    chips: tuple[ChipSize, ...] = ()  # only where vNPUs are made on demand
+    problem: str = ""
+
+
+_Time = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class _DeviceInfo(BaseModel):
+    DeviceList: dict[str, str]
+    UpdateTime: _Time
+
+
+class _DeviceConfig(BaseModel):
+    DeviceInfo: _DeviceInfo
+    CheckCode: str
+
+
+class _CodeTime(BaseModel):
+    fault_time: int = Field(0, ge=-(2**63), lt=2**63)
+
+
+class _ChipFault(BaseModel):
+    fault_type: str = ""
+    npu_name: str
+    fault_handling: str = ""
+    fault_code: str = ""
+    fault_time_and_level_map: dict[str, _CodeTime] | None = None
+
+
+class _Switch(BaseModel):
+    NodeStatus: str = ""
+    UpdateTime: _Time = 0
+
+
+class _HostDevice(BaseModel):
+    DeviceType: str
+    DeviceId: int
+    FaultCode: list[str] | None
+    FaultLevel: str
+
+
+class _HostInfo(BaseModel):
+    FaultDevList: list[_HostDevice] | None
+    NodeStatus: str
+
+
+class _HostConfig(BaseModel):
+    NodeInfo: _HostInfo
+    CheckCode: str
+
+
+_Count = Annotated[int, Field(ge=0, le=1024)]
+
+
+class _Chip(BaseModel):
+    cores: int = Field(gt=0, le=1024)
+    cpus: _Count
+    templates: dict[str, tuple[_Count, _Count]]
+
+
+_DEVICE_CONFIG, _CHIP_FAULTS = TypeAdapter(_DeviceConfig), TypeAdapter(list[_ChipFault] | None)
+_SWITCH, _HOST_CONFIG = TypeAdapter(_Switch), TypeAdapter(_HostConfig)
+_CHIPS: TypeAdapter[dict[int, _Chip]] = TypeAdapter(Annotated[dict[int, _Chip], Field(max_length=128)])
+_HOST_LEVELS = {"PreSeparateFault": Level.SubHealthy, "SeparateFault": Level.UnHealthy}
+
+
+def read_device_report(item: Json) -> Report | None:
+    if not item["metadata"]["name"].startswith(DEVICE_PREFIX):
+        return None
+    data = item.get("data") or {}
+    try:
+        config = parse_json(_DEVICE_CONFIG, data.get("DeviceInfoCfg", ""), "DeviceInfoCfg")
+        lists, written_s = dict(sorted(config.DeviceInfo.DeviceList.items())), config.DeviceInfo.UpdateTime
+        if check_code({"DeviceList": lists, "UpdateTime": written_s}) != config.CheckCode:
+            raise ValueError("the CheckCode of DeviceInfoCfg does not match its content")
+        faults, recovering = _chip_faults(lists, written_s), _listed(lists, "-Recovering")
+        if data.get("SwitchInfoCfg"):
+            faults += _switch_faults(parse_json(_SWITCH, data["SwitchInfoCfg"], "SwitchInfoCfg"))
+    except ValueError as error:
+        return _unusable(item, error)
+    return Report(
+        faults=faults, recovering=recovering, written_s=written_s, expires_s=written_s + DEVICE_STALE_S
+    )
+
+
+def _listed(lists: dict[str, str], suffix: str) -> tuple[int, ...]:
+    keys = [key for key in lists if key.endswith(suffix)]
+    return tuple(chip for key in keys for chip, _ in parse_devices(lists[key], printable(key, 80)).values())
+
+
+def _chip_faults(lists: dict[str, str], written_s: float) -> tuple[Fault, ...]:
+    """The list `-Unhealthy` alone says which chips have failed. `-Fault` adds codes and sub-health."""
+    faults: dict[int, Fault] = {}
+    for key in (key for key in lists if key.endswith("-Fault")):
+        for entry in parse_json(_CHIP_FAULTS, lists[key] or "[]", key) or ():
+            sub_health = entry.fault_handling == "SubHealthFault"
+            harmless = entry.fault_handling in ("", "NotHandleFault")
+            times = [code.fault_time / 1000 for code in (entry.fault_time_and_level_map or {}).values()]
+            for chip, _ in parse_devices(entry.npu_name, key).values():
+                known = faults.get(chip, Fault(kind="NPU", device=chip, level=Level.Healthy))
+                faults[chip] = replace(
+                    known,
+                    level=known.level if harmless else Level.SubHealthy,
+                    codes=(*known.codes, *filter(None, entry.fault_code.split(","))),
+                    since_s=max([known.since_s, *times]),
+                    moves_pods=known.moves_pods or sub_health,
+                )
+    for chip in _listed(lists, "-Unhealthy"):
+        known = faults.get(chip, Fault(kind="NPU", device=chip, level=Level.Healthy))
+        faults[chip] = replace(known, level=Level.UnHealthy, moves_pods=True)
+    return tuple(
+        replace(fault, since_s=min(fault.since_s, written_s + 1)) for _, fault in sorted(faults.items())
+    )
+
+
+def _switch_faults(switch: _Switch) -> tuple[Fault, ...]:
+    if not (level := Level.__members__.get(switch.NodeStatus)):
+        return ()
+    return (Fault(kind="Switch", level=level, since_s=switch.UpdateTime, moves_pods=True),)
+
+
+def read_host_report(item: Json) -> Report | None:
+    if not item["metadata"]["name"].startswith(HOST_PREFIX):
+        return None
+    data = item.get("data") or {}
+    try:
+        config = parse_json(_HOST_CONFIG, data.get("NodeInfo", ""), "NodeInfo")
+        if check_code(config.NodeInfo.model_dump()) != config.CheckCode:
+            raise ValueError("the CheckCode of NodeInfo does not match its content")
+        if not (written_s := parse_time(data.get("updateTime"))):
+            raise ValueError("updateTime is not an RFC 3339 time")
+    except ValueError as error:
+        return _unusable(item, error)
+    unhealthy = config.NodeInfo.NodeStatus == "UnHealthy"
+    faults = [
+        Fault(
+            kind=device.DeviceType,
+            device=device.DeviceId,
+            level=(level := _HOST_LEVELS.get(device.FaultLevel, Level.Healthy)),
+            codes=tuple(device.FaultCode or ()),
+            since_s=written_s,
+            moves_pods=unhealthy and level is Level.UnHealthy,
+        )
+        for device in config.NodeInfo.FaultDevList or ()
+    ]
+    if unhealthy and not any(fault.moves_pods for fault in faults):
+        faults.append(Fault(kind="Node", level=Level.UnHealthy, since_s=written_s, moves_pods=True))
+    return Report(faults=tuple(faults), written_s=written_s, expires_s=written_s + HOST_STALE_S)
+
+
+def _unusable(item: Json, error: ValueError) -> Report:
+    name = f"{item['metadata']['namespace']}/{item['metadata']['name']}"
+    return Report(problem=f"ConfigMap {name} is ignored: {error}")
+
+
+def read_node(item: Json) -> Node:
+    notes, status = item["metadata"].get("annotations") or {}, item.get("status") or {}
+    ready: Json = next((entry for entry in status.get("conditions") or () if entry["type"] == "Ready"), {})
+    addresses = [entry["address"] for entry in status.get("addresses") or () if entry["type"] == "InternalIP"]
+    node = Node(
+        ready=ready.get("status", "True"),
+        since_s=parse_time(ready.get("lastTransitionTime")),
+        ip=addresses[0] if addresses else "",
+        serial=notes.get("product-serial-number", ""),
+        has_npus=any(name.startswith("huawei.com/") for name in status.get("capacity") or ()),
+        tainted=any(taint["key"] == TAINT for taint in (item.get("spec") or {}).get("taints") or ()),
+    )
+    try:
+        return replace(node, chips=_chip_sizes(notes[CHIPS])) if CHIPS in notes else node
+    except ValueError as error:
+        return replace(node, problem=f"{error}; the node takes no pod that asks for AI cores")
+
+
+@functools.lru_cache(maxsize=32)  # like nodes share one value
+def _chip_sizes(text: str) -> tuple[ChipSize, ...]:
+    def template(name: str, cores: int, cpus: int) -> Template:
+        unknown = Template(name=name, suffix="", ai_cores=cores, ai_cpus=cpus, memory_gb=0)
+        return replace(template_named(name) or unknown, ai_cores=cores, ai_cpus=cpus)
+
+    return tuple(
+        ChipSize(
+            id=chip_id,
+            cores=chip.cores,
+            cpus=chip.cpus,
+            templates=tuple(template(name, *size) for name, size in chip.templates.items()),
+        )
+        for chip_id, chip in sorted(parse_json(_CHIPS, text, f"annotation {CHIPS}").items())
+    )

@@ -1,0 +1,174 @@
+"""Carries out `plan_job`: check the evidence, store the record, and only then delete."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Mapping
+
+from npud.controller.context import Context
+from npud.controller.health import Health
+from npud.controller.nodes import NodeKeeper
+from npud.controller.podreader import read_pod
+from npud.controller.pods import JobKey, Pod, Reach
+from npud.controller.records import Records
+from npud.controller.rescheduling import Plan, Record, Removal, Round, plan_job
+from npud.controller.work import Work
+from npud.kube.client import ApiError, Conflict, NotFound, path_of
+from npud.kube.watch import pages
+
+log = logging.getLogger(__name__)
+
+SETTLE_S = 0.3  # lets the brake see the other nodes that fail in the same instant
+DOUBT_S = 5.0  # before another look, when the API server contradicts our copy
+MAX_REQUESTS = 32  # at once, over all jobs
+MAX_EVENTS = 8  # for one round
+
+
+class Rescheduler:
+    def __init__(self, context: Context, records: Records, nodes: NodeKeeper) -> None:
+        self._context = context
+        self._cluster = cluster = context.cluster
+        self._records = records
+        self._nodes = nodes
+        self._requests = asyncio.Semaphore(MAX_REQUESTS)
+        self._sent: dict[str, bool] = {}  # deletions that the watch has yet to show, and whether by force
+        self.jobs = cluster.index(lambda pod: pod.job if pod.policy and cluster.is_ours(pod) else None)
+        self.work: Work[JobKey] = Work("job", self._visit, width=64)
+        cluster.on_pod.append(self._pod_changed)
+        cluster.on_node.append(self._node_changed)
+        records.on_change.append(self.work.mark)
+        context.on_resume.append(self._mark_all)
+
+    def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if old and (not new or new.uid != old.uid):
+            self._sent.pop(old.uid, None)
+            for reason in ("BadInput", "RetriesSpent"):
+                self._context.set_problems(old.subject, reason, ())
+        if new and self._cluster.is_ours(new):
+            self._context.set_problems(new.subject, "BadInput", new.problems)
+        for job in self.jobs.keys_of((old, new)):
+            self.work.mark(job)
+
+    def _node_changed(self, node: str) -> None:
+        if self._cluster.health(node).faults(time.time()):
+            for job in self.jobs.keys_of(self._cluster.by_node[node]):
+                self.work.mark(job)
+
+    def _mark_all(self) -> None:
+        for job in (*self.jobs.keys(), *(job for job, _ in self._records)):
+            self.work.mark(job)
+
+    def _plan(
+        self, job: JobKey, read: Mapping[str, Health] | None = None, pods: list[Pod] | None = None
+    ) -> tuple[Record | None, Plan]:
+        """Given `read`, it trusts those nodes' health alone."""
+        pods, stored = self.jobs[job] if pods is None else pods, self._records.get(job)
+        health = {pod.node: self._cluster.health(pod.node) for pod in pods} if read is None else read
+        braked = bool(self._cluster.braking_for())
+        return stored, plan_job(pods, health, stored, time.time(), self._context.settings, braked=braked)
+
+    async def _visit(self, job: JobKey) -> float | None:
+        if not self._context.may_act():
+            return None
+        stored, plan = self._plan(job)
+        # Our copy is enough to suspect, but only what the API server says now may condemn a pod.
+        suspected = bool(plan.culprits) or plan.widened
+        if plan.widened:
+            stored, plan = self._plan(job, {}, await self._read_pods(job))
+        elif suspected:
+            await asyncio.sleep(SETTLE_S)
+            nodes = list({pod.node for pod in self._plan(job)[1].culprits})
+            read = await asyncio.gather(*map(self._confirm, nodes))
+            stored, plan = self._plan(job, dict(zip(nodes, read, strict=True)))
+            if plan.widened:
+                return time.time() + DOUBT_S
+        if plan.record != stored:
+            if not self._context.may_act():
+                return None
+            await self._records.put(job, plan.record, over=stored)
+            self._announce(job, stored, plan)
+        if plan.spent:
+            spent = f"job {job} has used all of its fault-retry-times, so this failure restarts nothing"
+            self._context.set_problems(plan.spent.subject, "RetriesSpent", [spent])
+        why = plan.record.rounds[0].why if plan.record else ""
+        # All are tried, so that one pod that cannot be deleted does not keep the others.
+        removals = (self._remove(removal, why) for removal in plan.removals)
+        for failure in await asyncio.gather(*removals, return_exceptions=True):
+            if failure:
+                raise failure
+        return min(time.time() + DOUBT_S, plan.wake_s or float("inf")) if suspected else plan.wake_s
+
+    async def _read_pods(self, job: JobKey) -> list[Pod]:
+        selectors = {"labelSelector": "fault-scheduling in (force,grace)"}
+        return [
+            pod
+            async for page in pages(self._context.api, path_of("pods", job.namespace), selectors)
+            for item in page["items"]
+            if (pod := read_pod(item)) and self.jobs.key_of(pod) == job
+        ]
+
+    async def _confirm(self, node: str) -> Health:
+        async with self._requests:
+            # First, or the replacement could land where its predecessor failed.
+            with contextlib.suppress(ApiError):
+                await self._nodes.settle_taint(node)
+            return await self._cluster.read_health(node)
+
+    def _announce(self, job: JobKey, stored: Record | None, plan: Plan) -> None:
+        if not plan.record:
+            return
+        latest = plan.record.rounds[0]
+        if plan.culprits or plan.widened:
+            scope = "fallback" if plan.widened else "job" if latest.reach is Reach.JOB else "pod"
+            self._context.reschedulings[latest.causes[0].reason, scope] += 1
+            told = {pod.uid: pod for pod in (*plan.culprits, *(removal.pod for removal in plan.removals))}
+            for pod in list(told.values())[:MAX_EVENTS]:
+                self._context.say(pod.subject, "Rescheduling", latest.why)
+        elif not latest.open and stored and _is_open(stored.rounds):
+            log.info(
+                "The rescheduling of job %s has %s after %.1fs.",
+                job,
+                latest.stage,
+                latest.stage_s - latest.at_s,
+            )
+
+    async def _remove(self, removal: Removal, why: str) -> None:
+        pod, api = removal.pod, self._context.api
+        if not self._is_there(pod) or self._sent.get(pod.uid) in (True, removal.force):
+            return
+        async with self._requests:
+            if pod.owner and pod.owner.kind == "Job" and pod.live and self._context.leads():
+                await self._mark_disrupted(pod, why)
+            if not self._context.leads():
+                return
+            with contextlib.suppress(NotFound, Conflict):
+                path = path_of("pods", pod.namespace, pod.name)
+                await api.delete(path, uid=pod.uid, grace_s=0 if removal.force else None)
+        if self._is_there(pod):
+            self._sent[pod.uid] = removal.force
+
+    def _is_there(self, pod: Pod) -> bool:
+        current = self._cluster.pods.items.get(pod.key)
+        return current is not None and current.uid == pod.uid
+
+    async def _mark_disrupted(self, pod: Pod, why: str) -> None:
+        """Lets the Job's podFailurePolicy keep this off its backoffLimit."""
+        condition = {
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "RescheduledByNpud",
+            "message": why,
+            "lastTransitionTime": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        }
+        patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+        with contextlib.suppress(ApiError):
+            await self._context.api.patch(
+                path_of("pods", pod.namespace, pod.name, "status"), patch, strategic=True
+            )
+
+
+def _is_open(rounds: tuple[Round, ...]) -> bool:
+    return bool(rounds) and rounds[0].open

@@ -1,0 +1,25 @@
+"""What `npud controller` can be told."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    namespace: str = "kube-system"  # of the Lease, the records and the status
+    lease_s: int = 10
+    pod_fallback_s: float = 12.0
+    grace_over_s: float = 900.0
+    brake_percent: int = 25
+    brake_min_nodes: int = 3
+    volcano_pods: bool = False
+    rank_tables: bool = True
+    taint_nodes: bool = True
+    preemption: bool = False
+    address: str = ""  # every address
+    http_port: int = 1026
+    grpc_port: int = 8899
+    extender_port: int = 8898
+    grpc_tls_dir: Path | None = None

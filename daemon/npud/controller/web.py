@@ -1,0 +1,75 @@
+"""The two HTTP servers: probes and metrics for anybody, and the extender for the scheduler."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+
+from npud.controller.context import Context
+from npud.controller.extender import Extender
+from npud.controller.reporter import Reporter
+from npud.errors import UserError
+from npud.kube.client import Json
+
+MAX_REQUEST_BYTES = 8 * 1024 * 1024  # a pod, and the names of 5,000 nodes
+
+
+def probes(context: Context, reporter: Reporter) -> web.Application:
+    registry = CollectorRegistry()
+    registry.register(reporter)
+    ProcessCollector(registry=registry)
+
+    def state(status: int) -> web.Response:
+        role = "active" if context.leads() else "standby"
+        return web.json_response({"role": role, "synced": context.cluster.synced}, status=status)
+
+    async def startup(_: web.Request) -> web.Response:
+        return state(200 if context.cluster.loaded else 503)
+
+    async def health(_: web.Request) -> web.Response:
+        # An answer proves that the loop runs. A restart would not bring the API server back.
+        return state(200)
+
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    application = web.Application()
+    application.add_routes(
+        [web.get("/v1/startup", startup), web.get("/v1/health", health), web.get("/metrics", metrics)]
+    )
+    return application
+
+
+def scheduling(extender: Extender) -> web.Application:
+    def route(path: str, verb: Callable[[Json], Awaitable[Json]]) -> web.RouteDef:
+        async def handle(request: web.Request) -> web.Response:
+            try:
+                return web.json_response(await verb(await request.json()))
+            except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+                return web.json_response({"Error": f"not a scheduler's request: {error!r:.200}"}, status=400)
+
+        return web.post(path, handle)
+
+    application = web.Application(client_max_size=MAX_REQUEST_BYTES)
+    application.add_routes([route("/filter", extender.filter), route("/preempt", extender.preempt)])
+    return application
+
+
+@contextlib.asynccontextmanager
+async def serving(application: web.Application, address: str, port: int, flag: str) -> AsyncIterator[None]:
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            # As gRPC does: two replicas may share a host's network, and either can answer.
+            await web.TCPSite(runner, address or None, port, reuse_port=True).start()
+        except OSError as error:
+            raise UserError(
+                f"cannot listen on {address}:{port}: {error.strerror}. Choose another {flag}."
+            ) from error
+        yield
+    finally:
+        await runner.cleanup()
