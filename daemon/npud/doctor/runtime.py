@@ -47,7 +47,7 @@ def check_container_files(host_root: Path, layout: Layout) -> Iterator[Finding]:
 
     elsewhere = "In a pod, mount the host's / and name it with --host-root."
     models = layout.models.values()
-    nodes = [(f"/dev/davinci{chip}",) for chip in layout.models]
+    nodes: list[tuple[str, ...]] = [(f"/dev/davinci{chip}",) for chip in layout.models]
     nodes += dict.fromkeys(
         node.host_paths for model in models for node in model.device_nodes if node.required
     )
