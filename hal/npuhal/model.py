@@ -152,6 +152,13 @@ class Telemetry:
     counters: dict[str, float] = field(default_factory=dict)
     vnpus: tuple[VnpuUsage, ...] = ()
 
+    @property
+    def memory_mb(self) -> tuple[float | None, float | None]:
+        """Used and total, of the memory that models run in: HBM where there is any, else DDR."""
+        if self.hbm_total_mb:
+            return self.hbm_used_mb, self.hbm_total_mb
+        return self.ddr_used_mb, self.ddr_total_mb
+
 
 @dataclass(frozen=True, kw_only=True)
 class ResetPlan:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 def configure_logging(options: RunOptions) -> None:
-    formatter = _JsonFormatter() if options.log_json else _TextFormatter()
+    formatter = _JsonFormatter() if options.log_json else TextFormatter()
     level = _LEVELS[options.log_level]
     console = logging.StreamHandler(sys.stderr)
     console.setFormatter(formatter)
@@ -54,7 +54,7 @@ def _timestamp(record: logging.LogRecord) -> str:
     return stamp.replace("+00:00", "Z")
 
 
-class _TextFormatter(logging.Formatter):
+class TextFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         message = printable(record.getMessage(), MAX_MESSAGE_CHARACTERS)
         lines = [f"{_timestamp(record)} {record.levelname:<7} {message}"]

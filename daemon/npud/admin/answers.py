@@ -1,0 +1,138 @@
+"""What the daemon does for each request."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+
+from npud.admin import reporting
+from npud.admin.wire import Command, Reply, Request
+from npud.core import orders
+from npud.core.memory import Notice, Phase, Topic
+from npud.core.orders import MAX_REASON_CHARACTERS, Refused
+from npud.core.snapshot import Snapshot, Status
+from npud.core.words import chips_phrase, listing
+from npud.node.ports import NodeView, Sample
+from npuhal.model import PhysicalId
+
+SAMPLE_WAIT_S = 1.5
+
+
+class Answers:
+    def __init__(self, node: NodeView) -> None:
+        self._node = node
+        self._sampling: dict[PhysicalId, asyncio.Task[Sample]] = {}
+
+    async def answer(self, request: Request) -> tuple[Reply, AsyncIterator[Reply] | None]:
+        """The first reply, and the rest if there is progress to follow. Raises Refused."""
+        if request.command in (Command.STATUS, Command.WHY, Command.HISTORY):
+            return Reply(report=await self._report(request)), None
+        order = self._order(request)
+        earlier = self._node.snapshot.history
+        sentence = await self._node.order(order)
+        if request.wait and isinstance(order, orders.Reset):
+            return Reply(message=sentence, final=False), self._follow(_ResetProgress(order.chip, earlier))
+        if request.wait and isinstance(order, orders.Pause):
+            return Reply(message=sentence, final=False), self._follow(_pause_progress)
+        return Reply(message=sentence), None
+
+    def _chip(self, request: Request) -> PhysicalId:
+        return reporting.find_chip(self._node.snapshot, request.chip or "")
+
+    async def _report(self, request: Request) -> object:
+        if request.command is Command.STATUS:
+            samples = await self._sample(self._node.snapshot.chips)
+            return reporting.status(self._node.snapshot, samples, time.time())
+        if request.command is Command.WHY:
+            chip = self._chip(request)
+            samples = await self._sample([chip])
+            return reporting.why(self._node.snapshot, chip, samples, time.time())
+        return reporting.history(self._node.snapshot, None if request.chip is None else self._chip(request))
+
+    def _order(self, request: Request) -> orders.Order:
+        if len(request.reason) > MAX_REASON_CHARACTERS:
+            raise Refused(
+                f"The reason has {len(request.reason)} characters. At most {MAX_REASON_CHARACTERS} fit."
+            )
+        # Bytes that are not UTF-8 reach a command as lone surrogates, which no file or Event can hold.
+        reason = request.reason.encode(errors="replace").decode().strip()
+        match request.command:
+            case Command.CORDON:
+                return orders.Cordon(self._chip(request), reason)
+            case Command.UNCORDON:
+                return orders.Uncordon(self._chip(request))
+            case Command.RESET:
+                return orders.Reset(self._chip(request))
+            case Command.PAUSE:
+                return orders.Pause(reason)
+        return orders.Resume()
+
+    async def _sample(self, chips: Iterable[PhysicalId]) -> reporting.Samples:
+        """Those that answer soon. A slow call is left to run, and is not asked for twice."""
+        views = self._node.snapshot.chips
+        tasks = {}
+        for chip in chips:
+            if views[chip].status is not Status.UNREACHABLE:
+                if chip not in self._sampling or self._sampling[chip].done():
+                    self._sampling[chip] = asyncio.create_task(self._node.sample(chip))
+                tasks[chip] = self._sampling[chip]
+        if tasks:
+            await asyncio.wait(tasks.values(), timeout=SAMPLE_WAIT_S)
+        return {chip: task.result() for chip, task in tasks.items() if task.done()}
+
+    async def _follow(self, progress: Callable[[Snapshot], list[Reply]]) -> AsyncIterator[Reply]:
+        told: list[Reply] = []
+        async for snapshot in self._node.snapshots():
+            replies = progress(snapshot)
+            for reply in replies:
+                if reply not in told:
+                    yield reply
+                if reply.final:
+                    return
+            told = replies
+
+
+class _ResetProgress:
+    """What each snapshot adds to the story of one reset."""
+
+    def __init__(self, chip: PhysicalId, earlier: Iterable[Notice]) -> None:
+        self._chip = chip
+        self._seen = set(earlier)
+        self._succeeded = False
+
+    def __call__(self, snapshot: Snapshot) -> list[Reply]:
+        domain = reporting.domain_of(snapshot, self._chip)
+        view = snapshot.chips[self._chip]
+        news = [n for n in snapshot.history if self._chip in n.chips and n not in self._seen]
+        self._seen.update(news)
+        self._succeeded |= any(notice.topic is Topic.RESET_SUCCEEDED for notice in news)
+        replies = [Reply(message=notice.sentence, final=False) for notice in news]
+        if self._succeeded:
+            replies.append(
+                Reply(message=f"{view.name} was reset, and is now {view.status.replace('-', ' ')}.")
+            )
+        elif domain.phase is None:
+            replies.append(
+                Reply(message=f"{view.name} has had no successful reset. {view.reason}", failed=True)
+            )
+        elif domain.phase is Phase.DEFERRED:
+            replies.append(
+                Reply(message=f"{view.name} has not been reset yet. {view.next_step}", failed=True)
+            )
+        elif domain.blockers:
+            blockers = listing([blocker.text for blocker in domain.blockers])
+            replies.append(Reply(message=f"Waiting for {blockers}.", final=False))
+        return replies
+
+
+def _pause_progress(snapshot: Snapshot) -> list[Reply]:
+    if not snapshot.pauses:
+        return [Reply(message="The pause was ended before the driver was released.", failed=True)]
+    if snapshot.driver_released:
+        return [Reply(message="npud has let go of the driver. Run `npud resume` when the work is done.")]
+    return [
+        Reply(message=f"Waiting for the reset of {chips_phrase(domain.chips)} to end.", final=False)
+        for domain in snapshot.domains
+        if domain.phase and domain.phase.down
+    ]

@@ -1,0 +1,198 @@
+"""From a snapshot to the operator's reports."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+
+from npud import __version__
+from npud.admin import report
+from npud.core.memory import Mark, Notice
+from npud.core.orders import Refused
+from npud.core.policy import code_text
+from npud.core.snapshot import ChipView, DomainView, Snapshot, Tenant
+from npud.core.words import id_ranges, printable
+from npud.node.ports import Sample
+from npuhal.model import PhysicalId, Telemetry
+
+WHY_ENTRIES = 6
+
+Samples = Mapping[PhysicalId, Sample]
+
+
+def find_chip(snapshot: Snapshot, name: str) -> PhysicalId:
+    for chip, view in snapshot.chips.items():
+        if name.strip().lower() in (view.name.lower(), str(chip)):
+            return chip
+    if not snapshot.chips:
+        raise Refused("The daemon has found no chips yet. `npud status` says why.")
+    names = ", ".join(view.name for view in snapshot.chips.values())
+    raise Refused(
+        f'There is no chip "{printable(name, 80)}". '
+        f"The chips are {names}, or by id {id_ranges(snapshot.chips)}."
+    )
+
+
+def domain_of(snapshot: Snapshot, chip: PhysicalId) -> DomainView:
+    for domain in snapshot.domains:
+        if chip in domain.chips:
+            return domain
+    raise Refused(f"The driver no longer lists chip {chip}.")
+
+
+def status(snapshot: Snapshot, samples: Samples, now: float) -> report.Status:
+    inventory = snapshot.inventory
+    return report.Status(
+        time=_time(now),
+        version=__version__,
+        ready=snapshot.ready,
+        backend=inventory.backend.value if inventory else None,
+        driver_version=inventory.driver_version or None if inventory else None,
+        pauses=tuple(map(_mark, snapshot.pauses)),
+        driver_released=snapshot.driver_released,
+        problems=snapshot.problems,
+        resources=tuple(
+            report.Resource(
+                name=name,
+                registered=name in snapshot.registered,
+                healthy=sum(offer.healthy for offer in offers),
+                total=len(offers),
+            )
+            for name, offers in sorted(snapshot.offers.items())
+        ),
+        domains=tuple(_domain(domain, now) for domain in snapshot.domains),
+        chips=tuple(
+            _chip(snapshot, view, samples.get(chip)) for chip, view in sorted(snapshot.chips.items())
+        ),
+    )
+
+
+def why(snapshot: Snapshot, chip: PhysicalId, samples: Samples, now: float) -> report.Why:
+    domain = _domain(domain_of(snapshot, chip), now)
+    return report.Why(
+        time=_time(now),
+        chip=_chip(snapshot, snapshot.chips[chip], samples.get(chip)),
+        domain=domain,
+        problems=snapshot.problems,
+        history=history(snapshot, chip).history[-WHY_ENTRIES:],
+    )
+
+
+def history(snapshot: Snapshot, chip: PhysicalId | None) -> report.History:
+    notices = (notice for notice in snapshot.history if chip is None or chip in notice.chips)
+    return report.History(history=tuple(map(_entry, notices)))
+
+
+def _time(unix_s: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(unix_s))
+
+
+def _entry(notice: Notice) -> report.Entry:
+    return report.Entry(
+        time=_time(notice.at),
+        topic=notice.topic.value,
+        message=notice.sentence,
+        chips=notice.chips,
+        warning=notice.warning,
+    )
+
+
+def _mark(mark: Mark) -> report.Mark:
+    return report.Mark(origin=mark.origin.value, reason=mark.reason, since=_time(mark.since))
+
+
+def _domain(domain: DomainView, now: float) -> report.Domain:
+    return report.Domain(
+        chips=domain.chips,
+        phase=domain.phase.value if domain.phase else None,
+        since=None if domain.began is None else _time(domain.began),
+        blockers=tuple(
+            report.Blocker(text=blocker.text, pod=str(blocker.pod) if blocker.pod else None, pid=blocker.pid)
+            for blocker in domain.blockers
+        ),
+        attempts_left=domain.attempts_left,
+        not_before=_time(domain.not_before) if domain.not_before and domain.not_before > now else None,
+        drain_until=None if domain.drain_until is None else _time(domain.drain_until),
+        obstacle=domain.obstacle or None,
+    )
+
+
+def _chip(snapshot: Snapshot, view: ChipView, sample: Sample | None) -> report.Chip:
+    chip = view.chip
+    telemetry = (sample and sample.telemetry) or Telemetry()
+    used_mb, total_mb = telemetry.memory_mb
+    network_known = view.network_probe is not None or view.network_level is not None
+    return report.Chip(
+        id=chip.id,
+        name=view.name,
+        state=view.status.value,
+        since=_time(view.since),
+        reason=view.reason,
+        next_step=view.next_step,
+        advice=view.advice,
+        needs_person=view.needs_person,
+        faults=tuple(
+            report.Fault(
+                code=code_text(fault.code),
+                level=fault.level.value,
+                text=fault.text,
+                since=_time(fault.since),
+                network=fault.network,
+            )
+            for fault in sorted(view.faults, key=lambda fault: -fault.level.rank)
+        ),
+        escalations=tuple(
+            report.Escalation(
+                level=escalation.level.value, cause=escalation.cause, since=_time(escalation.since)
+            )
+            for escalation in view.escalations
+        ),
+        cordons=tuple(map(_mark, view.cordons)),
+        network_healthy=view.network_healthy if network_known else None,
+        holders=tuple(map(_holder, view.tenants)),
+        shares=_shares(snapshot, view),
+        processes=_processes(snapshot, view, sample),
+        temperature_c=telemetry.temperature_c,
+        memory_used_mb=used_mb,
+        memory_total_mb=total_mb,
+        product=view.model.product,
+        model=chip.name,
+        card=chip.card_id,
+        slot=chip.slot,
+        serial=chip.serial or None,
+        pci_address=chip.pci_address or None,
+    )
+
+
+def _holder(tenant: Tenant) -> report.Holder:
+    return report.Holder(
+        pod=str(tenant.holder.pod),
+        container=tenant.holder.container,
+        resource=tenant.holder.resource,
+        units=len(tenant.holder.units),
+        vnpu=tenant.vnpu.id if tenant.vnpu else None,
+        template=tenant.vnpu.template if tenant.vnpu else None,
+        waiting=tenant.waiting or None,
+    )
+
+
+def _shares(snapshot: Snapshot, view: ChipView) -> report.Shares | None:
+    """None for a chip that is offered whole."""
+    units = [
+        offer.unit for offers in snapshot.offers.values() for offer in offers if offer.chip == view.chip.id
+    ]
+    if len(units) <= 1 and not any(unit.vnpu for unit in units):
+        return None
+    held = {unit for tenant in view.tenants for unit in tenant.holder.units}
+    return report.Shares(held=sum(unit.id in held for unit in units), total=len(units))
+
+
+def _processes(
+    snapshot: Snapshot, view: ChipView, sample: Sample | None
+) -> tuple[report.Process, ...] | None:
+    processes = sample.processes if sample and sample.processes is not None else view.processes
+    if processes is None:
+        return None
+    holders_known = snapshot.tenants is not None and all(t.chips is not None for t in snapshot.tenants)
+    stray = holders_known and not view.tenants
+    return tuple(report.Process(pid=p.pid, memory_mb=p.memory_mb, stray=stray) for p in processes)

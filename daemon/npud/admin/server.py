@@ -1,0 +1,135 @@
+"""The daemon's end of the admin socket."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+import struct
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from npud.admin.answers import Answers
+from npud.admin.wire import MAX_REQUEST_BYTES, SOCKET_NAME, Reply, Request, pack, socket_address, unpack
+from npud.core.orders import Refused
+from npud.errors import UserError
+from npud.node.ports import NodeView
+
+MAX_CONNECTIONS = 32
+STALL_S = 5  # to send the request, and to take each reply
+
+_CREDENTIALS = struct.Struct("iII")  # struct ucred: pid, uid, gid
+
+log = logging.getLogger(__name__)
+
+
+async def serve_admin(node: NodeView, state_dir: Path) -> None:
+    """Until cancelled. The caller holds the directory's lock, so a socket there is a dead daemon's."""
+    answers = Answers(node)
+    conversations: set[asyncio.Task[None]] = set()
+
+    def converse(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        task = asyncio.create_task(
+            _converse(answers, reader, writer, crowded=len(conversations) >= MAX_CONNECTIONS)
+        )
+        conversations.add(task)
+        task.add_done_callback(conversations.discard)
+
+    server = await asyncio.start_unix_server(converse, sock=_bind(state_dir), limit=MAX_REQUEST_BYTES)
+    try:
+        await asyncio.Future()
+    finally:
+        server.close()
+        with contextlib.suppress(OSError):
+            (state_dir / SOCKET_NAME).unlink()
+        for task in conversations:
+            task.cancel()
+
+
+def _bind(state_dir: Path) -> socket.socket:
+    path = state_dir / SOCKET_NAME
+    listener = socket.socket(socket.AF_UNIX)
+    try:
+        path.unlink(missing_ok=True)
+        with socket_address(state_dir) as address:
+            listener.bind(address)
+        path.chmod(0o600)  # nobody can connect yet
+    except OSError as error:
+        listener.close()
+        raise UserError(
+            f"cannot create the admin socket {path}: {error.strerror}. "
+            "Name another directory with --state-dir."
+        ) from None
+    return listener
+
+
+async def _converse(
+    answers: Answers, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, *, crowded: bool
+) -> None:
+    try:
+        try:
+            _admit(writer, crowded=crowded)
+            first, rest = await answers.answer(await _read_request(reader))
+            await _send(writer, first)
+            if rest:
+                await _relay(rest, reader, writer)
+        except Refused as refusal:
+            await _send(writer, Reply(message=str(refusal), failed=True))
+    except OSError:
+        pass  # the command has left, or has stopped reading
+    except Exception:
+        log.exception("Cannot answer a request on the admin socket.")
+        writer.write(pack(Reply(message="The daemon failed to answer. Its log says why.", failed=True)))
+    finally:
+        writer.transport.abort()
+
+
+def _admit(writer: asyncio.StreamWriter, *, crowded: bool) -> None:
+    peer = writer.get_extra_info("socket").getsockopt(
+        socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size
+    )
+    if _CREDENTIALS.unpack(peer)[1] not in (0, os.geteuid()):
+        raise Refused("Only root and the daemon's own user may use the admin socket.")
+    if crowded:
+        raise Refused(f"The daemon is busy with {MAX_CONNECTIONS} other commands. Try again shortly.")
+
+
+async def _read_request(reader: asyncio.StreamReader) -> Request:
+    try:
+        async with asyncio.timeout(STALL_S):
+            return unpack(Request, await reader.readuntil())
+    except TimeoutError:
+        raise Refused(f"No whole request came within {STALL_S}s.") from None
+    except asyncio.LimitOverrunError:
+        raise Refused(f"The request is larger than {MAX_REQUEST_BYTES // 1024} KiB.") from None
+    except (asyncio.IncompleteReadError, ValueError) as error:
+        raise Refused(f"The request is malformed: {error}.") from None
+
+
+async def _send(writer: asyncio.StreamWriter, reply: Reply) -> None:
+    writer.transport.set_write_buffer_limits(0)  # so that a drained reply has wholly left
+    writer.write(pack(reply))
+    async with asyncio.timeout(STALL_S):
+        await writer.drain()
+
+
+async def _relay(
+    replies: AsyncIterator[Reply], reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+) -> None:
+    """Until the last reply, or until the command leaves. The order stands either way."""
+    conversation = asyncio.current_task()
+    assert conversation
+
+    async def end_on_leaving() -> None:
+        with contextlib.suppress(OSError):
+            await reader.read(1)
+        conversation.cancel()
+
+    leaving = asyncio.create_task(end_on_leaving())
+    try:
+        async for reply in replies:
+            await _send(writer, reply)
+    finally:
+        leaving.cancel()

@@ -1,0 +1,68 @@
+"""The admin socket's protocol: one line of JSON from the command, and lines back until one is final."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, TypeVar
+
+from npuhal import codec
+
+T = TypeVar("T")
+
+SOCKET_NAME = "admin.sock"
+MAX_REQUEST_BYTES = 16 * 1024
+
+
+class Command(StrEnum):
+    STATUS = "status"
+    WHY = "why"
+    HISTORY = "history"
+    CORDON = "cordon"
+    UNCORDON = "uncordon"
+    RESET = "reset"
+    PAUSE = "pause"
+    RESUME = "resume"
+
+
+@dataclass(frozen=True)
+class Request:
+    command: Command
+    chip: str | None = None
+    reason: str = ""
+    wait: bool = False  # follow a reset or a pause to its end
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    message: str = ""
+    report: Any = None
+    failed: bool = False
+    final: bool = True
+
+
+def pack(value: Request | Reply) -> bytes:
+    return json.dumps(codec.encode(value)).encode() + b"\n"
+
+
+def unpack(kind: type[T], line: bytes) -> T:
+    """Raises ValueError."""
+    try:
+        return codec.decode(kind, json.loads(line))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
+@contextlib.contextmanager
+def socket_address(state_dir: Path) -> Iterator[str]:
+    """A socket's address holds only 107 bytes, so the directory is named by a descriptor."""
+    directory = os.open(state_dir, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{directory}/{SOCKET_NAME}"
+    finally:
+        os.close(directory)

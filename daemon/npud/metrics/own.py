@@ -1,0 +1,70 @@
+"""npud's own gauges: what it has decided, where the exporter's series say what the driver reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from npud import __version__
+from npud.core.policy import code_text
+from npud.core.snapshot import Snapshot, Status
+from npud.core.words import id_ranges
+from npud.metrics.exporter import Point
+from npud.metrics.readings import Reading
+from npuhal.model import PhysicalId
+
+HELP = {
+    "npud_build_info": "npud's version and backend.",
+    "npud_ready": "1 once the chips have had their first check.",
+    "npud_paused": "1 while npud is paused.",
+    "npud_problems": "Problems of the node as a whole. npud status lists them.",
+    "npud_registered": "1 while kubelet watches the resource.",
+    "npud_gate_containers": "Containers that wait at the gate.",
+    "npud_loop_stalled_seconds": "How long overdue the loop is.",
+    "npud_chip_state": "1 for the state that the chip is in, and 0 for each other.",
+    "npud_chip_state_age_seconds": "How long the chip has been in its state.",
+    "npud_chip_needs_person": "1 if the chip will not return without a person.",
+    "npud_chip_faults": "Faults that stand on the chip.",
+    "npud_chip_fault_info": "One standing fault.",
+    "npud_telemetry_age_seconds": "The age of the chip's readings.",
+    "npud_drain_age_seconds": "How long the withdrawn domain has waited for its reset, else 0.",
+    "npud_reset_blockers": "Pods, processes and unknowns that the domain's reset waits for.",
+    "npud_reset_attempts_left": "Resets that the domain's budget still allows.",
+}
+
+
+def own_points(
+    snapshot: Snapshot, readings: Mapping[PhysicalId, Reading], *, now: float, stalled_s: float
+) -> Iterator[Point]:
+    backend = snapshot.inventory.backend.value if snapshot.inventory else ""
+    yield "npud_build_info", {"version": __version__, "backend": backend}, 1
+    yield "npud_ready", {}, snapshot.ready
+    yield "npud_paused", {}, bool(snapshot.pauses)
+    yield "npud_problems", {}, len(snapshot.problems)
+    yield "npud_gate_containers", {}, sum(bool(tenant.waiting) for tenant in snapshot.tenants or ())
+    yield "npud_loop_stalled_seconds", {}, stalled_s
+    if not snapshot.ready:
+        return
+    for resource in snapshot.offers:
+        yield "npud_registered", {"resource": resource}, resource in snapshot.registered
+    for chip, view in snapshot.chips.items():
+        labels = {"id": str(chip), "chip": view.name}
+        for status in Status:
+            yield "npud_chip_state", labels | {"state": status.value}, status is view.status
+        yield "npud_chip_state_age_seconds", labels, max(0, now - view.since)
+        yield "npud_chip_needs_person", labels, view.needs_person
+        yield "npud_chip_faults", labels, len(view.faults)
+        for fault in view.faults:
+            yield (
+                "npud_chip_fault_info",
+                labels | {"code": code_text(fault.code), "level": fault.level.value},
+                1,
+            )
+        reading = readings[chip]
+        yield "npud_telemetry_age_seconds", labels, reading.age_s if reading.sample.telemetry else None
+    for domain in snapshot.domains:
+        labels = {"domain": id_ranges(domain.chips).replace(" ", "")}
+        waits = domain.phase and domain.phase.fenced and not domain.phase.down
+        age_s = max(0, now - domain.began) if waits and domain.began is not None else 0
+        yield "npud_drain_age_seconds", labels, age_s
+        yield "npud_reset_blockers", labels, len(domain.blockers)
+        yield "npud_reset_attempts_left", labels, domain.attempts_left

@@ -1,0 +1,101 @@
+"""The metrics port."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import time
+from collections.abc import Iterable
+from http import HTTPStatus
+
+import prometheus_client as prometheus
+from prometheus_client.core import GaugeMetricFamily
+
+from npud.core.memory import Notice, Topic
+from npud.core.policy import Level
+from npud.metrics import exporter, own
+from npud.metrics.hccn import find_hccn_tool
+from npud.metrics.http import RateLimit, Reply, Server, listen
+from npud.metrics.probe import liveness
+from npud.metrics.readings import Readings
+from npud.node.ports import NodeView
+
+_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_HELP = exporter.HELP | own.HELP
+_OUTCOMES = {Topic.RESET_SUCCEEDED: "succeeded", Topic.RESET_FAILED: "failed", Topic.RESET_REFUSED: "refused"}
+
+
+class Metrics:
+    def __init__(self, node: NodeView) -> None:
+        prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._node = node
+        self._readings = Readings(node, find_hccn_tool())
+        self._registry = registry = prometheus.CollectorRegistry()
+        registry.register(self)
+        prometheus.ProcessCollector(registry=registry)
+        self._faults = prometheus.Counter("npud_faults", "Faults raised.", ["level"], registry=registry)
+        self._resets = prometheus.Counter(
+            "npud_resets", "Resets, by outcome.", ["outcome"], registry=registry
+        )
+        self._recoveries = prometheus.Histogram(
+            "npud_recovery_seconds",
+            "From a fault's call for a reset to the domain's return.",
+            buckets=(15, 30, 60, 120, 300, 600, 1800, 3600, 4 * 3600, 24 * 3600),
+            registry=registry,
+        )
+        self._calls = prometheus.Histogram(
+            "npud_driver_call_seconds",
+            "How long calls to the driver take.",
+            ["call"],
+            buckets=(0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 60),
+            registry=registry,
+        )
+        # A counter that first appears at 1 shows no increase.
+        for level in Level:
+            self._faults.labels(level.value)
+        for outcome in _OUTCOMES.values():
+            self._resets.labels(outcome)
+        node.listen(self._on_notice)
+
+    def on_driver_call(self, name: str, seconds: float) -> None:
+        self._calls.labels(name).observe(seconds)
+
+    async def serve(self, port: int, *, host: str = "") -> None:
+        """Until cancelled."""
+        loop = asyncio.get_running_loop()
+
+        def scrape() -> Reply:
+            body = prometheus.generate_latest(self._registry)
+            loop.call_soon_threadsafe(self._readings.refresh)
+            return Reply(HTTPStatus.OK, body, _CONTENT_TYPE)
+
+        pages = {"/metrics": scrape, "/healthz": lambda: liveness(self._node)}
+        try:
+            await Server(pages, RateLimit(per_second=20, burst=100)).serve(
+                listen(host, port, "--metrics-port")
+            )
+        finally:
+            self._readings.close()
+
+    def collect(self) -> Iterable[GaugeMetricFamily]:
+        """The registry calls it, on the server's thread."""
+        snapshot = self._node.snapshot
+        readings = {chip: self._readings.of(snapshot, chip) for chip in snapshot.chips}
+        families: dict[str, GaugeMetricFamily] = {}
+        for name, labels, value in itertools.chain(
+            exporter.exporter_points(snapshot, readings),
+            own.own_points(snapshot, readings, now=time.time(), stalled_s=self._node.stalled_s),
+        ):
+            if value is not None:
+                if name not in families:
+                    families[name] = GaugeMetricFamily(name, _HELP.get(name, "As the driver reports it."))
+                families[name].add_sample(name, labels, value)
+        return families.values()
+
+    def _on_notice(self, notice: Notice) -> None:
+        if notice.topic in (Topic.FAULT_RAISED, Topic.FAULT_ONE_OFF) and notice.level:
+            self._faults.labels(notice.level.value).inc()
+        if notice.topic in _OUTCOMES:
+            self._resets.labels(_OUTCOMES[notice.topic]).inc()
+        if notice.topic is Topic.RESET_SUCCEEDED and notice.took_s is not None:
+            self._recoveries.observe(notice.took_s)
