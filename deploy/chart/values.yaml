@@ -83,3 +83,52 @@ maxUnavailable: 1
 resources:
   requests: {cpu: 50m, memory: 200Mi}
   limits: {memory: 500Mi}
+
+# The optional cluster-wide process: rescheduling, rank tables and preemption. See docs/controller.md.
+controller:
+  enabled: false
+  # One is active. Each needs a node of its own.
+  replicas: 2
+  # How long a replacement pod may stay unplaced before pod-level rescheduling takes the whole job.
+  podFallback: 12s
+  # How long a pod labelled fault-scheduling=grace may take to end.
+  graceOverTime: 15m
+  # Rescheduling stops when more than `percent` of the NPU nodes, and at least `minNodes`, fail together.
+  brake:
+    percent: 25
+    minNodes: 3
+  # Needs the right to write ConfigMaps in every namespace.
+  rankTables: true
+  # Taint a node whose host or switch is unhealthy. Needs the right to patch nodes.
+  taintNodes: true
+  # Serve the scheduler extender, and evict for vNPU pods. The scheduler must be told to call it.
+  preemption: false
+  # Also handle the pods that Volcano schedules. Turn Volcano's own rescheduling off first.
+  volcanoPods: false
+  # A Secret with tls.crt, tls.key and, to check clients, ca.crt. Empty: gRPC in plain text.
+  grpcTlsSecret: ""
+  service:
+    # A fixed address. MindIE wants an IP, and a scheduler on the host's network has no cluster DNS.
+    clusterIP: ""
+  # Who may reach each port, as NetworkPolicy peers. An empty list admits nobody.
+  networkPolicy:
+    enabled: true
+    metricsFrom:
+      - namespaceSelector: {}
+    grpcFrom:
+      - namespaceSelector: {}
+        podSelector:
+          matchLabels: {app: mindie-ms-controller}
+    # For a scheduler on the host's network, add the control plane's addresses: {ipBlock: {cidr: 10.0.0.0/28}}.
+    extenderFrom:
+      - namespaceSelector:
+          matchLabels: {kubernetes.io/metadata.name: kube-system}
+        podSelector:
+          matchLabels: {component: kube-scheduler}
+  extraArgs: []
+  nodeSelector: {}
+  tolerations: []
+  priorityClassName: system-cluster-critical
+  resources:
+    requests: {cpu: 100m, memory: 200Mi}
+    limits: {memory: 1Gi}

@@ -32,6 +32,7 @@ FITS = {
     "two whole chips": ([tenant("a", 1, 0)], (), claim(16), []),
     "no such template": ([], (), claim(3), []),
     "out of AI CPUs": ([tenant(f"t{n}", 1, 0) for n in range(7)], [1], claim(1), []),
+    "so the next chip": ([tenant(f"t{n}", 1, 0) for n in range(7)], (), claim(1), [1]),
     "high drops to low": ([tenant("a", 4, 0, size="4c")], (), claim(4, level="high"), [0]),
     "the media engines are shared": ([tenant("a", 2, 0)], [1], claim(4, dvpp="yes"), []),
     "bound and not yet annotated": ([tenant("a", 8, None), tenant("b", 4, None)], (), claim(8), []),

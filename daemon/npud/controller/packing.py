@@ -1,6 +1,6 @@
 """Whether a request for AI cores fits a node's chips. Pure.
 
-The node daemon picks the chip, so this foresees its choice: the fullest that has the cores.
+The node daemon picks the chip, so this foresees its choice: the fullest that has room.
 """
 
 from __future__ import annotations
@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 from npud.controller.pods import Claim, Pod
 from npud.controller.reports import ChipSize
-from npud.core.templates import choose_template
+from npud.core.templates import Wish, choose_template
+from npuhal.layout import Template
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,16 +45,23 @@ class Room:
         if count := self.whole_chips(claim):
             empty = [chip for chip in self.chips if free[chip.id] == chip.cores]
             return tuple(map(_whole, empty[:count])) if len(empty) >= count else ()
-        fitting = [chip for chip in self.chips if free[chip.id] >= claim.cores]
+        # The daemon picks the chip before it knows the pod, so by the plainest template of that size.
+        fitting = [
+            chip
+            for chip in self.chips
+            if free[chip.id] >= claim.cores and self._template(chip, claim.cores, Wish())
+        ]
         if not (chip := min(fitting, key=lambda chip: free[chip.id], default=None)):
             return ()
-        others = self.on(chip)
-        free_cpus = chip.cpus - sum(part.cpus for part in others)
-        if not (template := choose_template(chip.templates, claim.cores, claim.wish, free_cpus=free_cpus)):
+        if not (template := self._template(chip, claim.cores, claim.wish)):
             return ()
         wanted = Slice(chip.id, template.ai_cores, template.ai_cpus, template.media)
-        media = [part.media for part in (*others, wanted) if part.media is not False]
+        media = [part.media for part in (*self.on(chip), wanted) if part.media is not False]
         return () if True in media and len(media) > 1 else (wanted,)
+
+    def _template(self, chip: ChipSize, cores: int, wish: Wish) -> Template | None:
+        free_cpus = chip.cpus - sum(part.cpus for part in self.on(chip))
+        return choose_template(chip.templates, cores, wish, free_cpus=free_cpus)
 
     def whole_chips(self, claim: Claim) -> int:
         """How many it takes; 0 for a vNPU."""

@@ -39,7 +39,7 @@ class Node:
             "KUBERNETES_SERVICE_HOST": NODE_IP,
             "KUBERNETES_SERVICE_PORT": str(API_PORT),
         }
-        self._network = ThreadPoolExecutor(1, initializer=self._join_network)
+        self._network = ThreadPoolExecutor(1, initializer=self.join_network)
 
     def __enter__(self):
         # PID 1 reaps orphans until our end of the pipe closes; the kernel then ends the rest.
@@ -88,7 +88,7 @@ class Node:
         """A TCP connection made on the node. A socket stays in the namespace that it was born in."""
         return self._network.submit(socket.create_connection, address, timeout).result()
 
-    def _join_network(self):
+    def join_network(self):
         with open(f"/proc/{self._init}/ns/net") as namespace:
             if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
                 raise OSError(ctypes.get_errno(), "cannot join the node's network")

@@ -1,0 +1,59 @@
+{{- if .Values.controller.enabled }}
+{{- $c := .Values.controller }}
+{{- $name := printf "%s-controller" (include "npud.fullname" .) }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
+  # The condition DisruptionTarget, for a Job's podFailurePolicy.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # The nodes' reports are in kube-system and mindx-dl, and no Role can be made in a namespace that may not exist.
+  - {apiGroups: [""], resources: [nodes, configmaps], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if $c.taintNodes }}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+  {{- end }}
+  {{- if $c.rankTables }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]}
+  # To know how many pods make a table complete.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+  {{- end }}
+  {{- if $c.preemption }}
+  - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace }}
+rules:
+  # The status, and a record for each job that has been rescheduled.
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, update, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [npud-controller], verbs: [get, update]}
+{{- range $kind := list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ $name }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $.Release.Namespace }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $.Release.Namespace }}}
+{{- end }}
+{{- end }}
