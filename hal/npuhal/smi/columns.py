@@ -54,7 +54,7 @@ def read_row(header: Header, row: Sequence[str]) -> dict[str, str]:
 
 
 def _headings(cell: str) -> list[str]:
-    headings = []
+    headings: list[str] = []
     for piece in filter(None, map(str.strip, _HEADING_BREAK.split(cell))):
         # Pasting can squeeze the gap in "NPU    Name" to one space.
         whole = "(" in piece or piece.lower().startswith(("process", "health", "bus"))

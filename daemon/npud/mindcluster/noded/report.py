@@ -1,0 +1,84 @@
+"""The node-info ConfigMap, as a function of the alarms and their levels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import groupby
+
+from npud.kube.client import Json
+from npud.mindcluster import gojson
+from npud.mindcluster.noded.devices import device_type_name
+from npud.mindcluster.noded.levels import Level, Levels
+from npuhal.bmc.queries import Alarm
+
+NAMESPACE = "mindx-dl"
+_STATUS = {Level.NOT_HANDLE: "Healthy", Level.PRE_SEPARATE: "PreSeparate", Level.SEPARATE: "UnHealthy"}
+
+
+@dataclass(frozen=True)
+class FaultyDevice:
+    type_name: str
+    id: int
+    codes: tuple[str, ...]
+    level: Level
+
+
+Report = tuple[FaultyDevice, ...]
+
+
+def code_of(alarm: Alarm) -> str:
+    return f"{alarm.code:08X}"
+
+
+def report_of(alarms: Iterable[Alarm], levels: Levels) -> Report:
+    """Sorted, so that the BMC's order never causes a write."""
+    listed = sorted({alarm for alarm in alarms if code_of(alarm) in levels})
+    devices = []
+    for (device_type, device_id), group in groupby(
+        listed, lambda alarm: (alarm.device_type, alarm.device_id)
+    ):
+        codes = tuple(map(code_of, group))
+        level = _worst(levels[code] for code in codes)
+        devices.append(FaultyDevice(device_type_name(device_type), device_id, codes, level))
+    return tuple(devices)
+
+
+def status_of(report: Report) -> str:
+    return _STATUS[_worst(device.level for device in report)]
+
+
+def config_map_name(node_name: str) -> str:
+    return f"mindx-dl-nodeinfo-{node_name}"
+
+
+def config_map_of(node_name: str, report: Report, now: datetime) -> Json:
+    # ClusterD hashes these keys in this order.
+    devices = [
+        {
+            "DeviceType": device.type_name,
+            "DeviceId": device.id,
+            "FaultCode": list(device.codes),
+            "FaultLevel": device.level.value,
+        }
+        for device in report
+    ]
+    info = {"FaultDevList": devices, "NodeStatus": status_of(report)}
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {
+            "name": config_map_name(node_name),
+            "namespace": NAMESPACE,
+            "labels": {"mx-consumer-cim": "true"},
+        },
+        "data": {
+            "NodeInfo": gojson.dumps({"NodeInfo": info, "CheckCode": gojson.check_code(info)}),
+            "updateTime": now.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        },
+    }
+
+
+def _worst(levels: Iterable[Level]) -> Level:
+    return max(levels, key=list(Level).index, default=Level.NOT_HANDLE)
