@@ -62,6 +62,7 @@ async def test_the_cheapest_tenant_goes_and_its_room_is_kept(server, ask):
     assert (await ask("filter", pending("urgent", 4, 10)))["NodeNames"] == []
     await until(lambda: evicted(server))
     assert (await ask("filter", "urgent"))["NodeNames"] == []
+    assert reservation(server, "urgent").endswith("n1 leaving")
     server.remove("pods", "default/d")
     await until(lambda: reservation(server, "urgent").endswith("n1 ready"))
     assert "kept for a pod" in (await ask("filter", pending("thief", 4)))["FailedAndUnresolvableNodes"]["n1"]

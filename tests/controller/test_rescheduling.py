@@ -61,6 +61,7 @@ CASES = {
     "only recovering": (pair(), chips(recovering=[0]), {}),
     "only the network": (pair(), chips(network=[0]), {}),
     "stale report": (pair(), chips(0, at_s=NOW - 1000), {}),
+    "report from the future": (pair(), chips(0, at_s=NOW + 1000), {}),
     "report older than the pod": (pair(age_s=2), chips(0, at_s=NOW - 5), {}),
     "and still there later": (pair(age_s=20), chips(0, at_s=NOW - 25), BOTH),
     "host unhealthy": (pair(), host("UnHealthy"), BOTH),

@@ -75,7 +75,7 @@ class Trouble:
 
 
 def _fresh(report: Report | None, now_s: float) -> tuple[Fault, ...]:
-    return report.faults if report and now_s < report.expires_s else ()
+    return report.faults if report and report.is_fresh(now_s) else ()
 
 
 def describe(fault: Fault, health: Health) -> str:

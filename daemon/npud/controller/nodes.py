@@ -100,7 +100,7 @@ def _problems(health: Health, now_s: float) -> list[str]:
         return []
     problems = [part.problem for part in (health.node, health.devices, health.host) if part and part.problem]
     for name, report in (("device", health.devices), ("node", health.host)):
-        if report and not report.problem and now_s >= report.expires_s:
+        if report and not report.problem and not report.is_fresh(now_s):
             problems.append(
                 f"the {name} information was last written at {clock(report.written_s)} and is ignored "
                 "as stale. Check the node's daemon and its clock"

@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from npud.controller.context import Context
 from npud.controller.packing import Room, room_of
@@ -34,6 +35,12 @@ from npud.kube.eviction import Eviction, evict
 RETRY_S = 10.0  # budgets, for one, change without our seeing it
 MAX_EXAMINED = 10  # nodes in one attempt, at three or four requests each
 LEAVING, READY = "leaving", "ready"
+
+
+class _Choice(NamedTuple):
+    node: str
+    victims: Victims
+    others_leaving: bool
 
 
 class Preemptor:
@@ -86,12 +93,12 @@ class Preemptor:
             return None
         with contextlib.suppress(NotFound):
             if choice := await self._choose(pod, pod.claim, nodes):
-                await self._make_room(pod, *choice)
+                await self._make_room(pod, choice)
             elif reservation.nodes:
                 await self._annotate(pod, {RESERVATION: None})
         return time.time() + RETRY_S
 
-    async def _choose(self, pod: Pod, claim: Claim, nodes: Sequence[str]) -> tuple[str, Victims] | None:
+    async def _choose(self, pod: Pod, claim: Claim, nodes: Sequence[str]) -> _Choice | None:
         hopeful = []
         for node in nodes:
             if (victims := self._plan(pod, claim, node, self._cluster.by_node[node], Limits())) is not None:
@@ -101,13 +108,13 @@ class Preemptor:
         # Past the cheapest few, take turns: budgets could otherwise hide the same nodes for ever.
         self._attempts += 1
         first, rest = hopeful[: MAX_EXAMINED - 1], hopeful[MAX_EXAMINED - 1 :]
-        best: tuple[str, Victims] | None = None
+        best: _Choice | None = None
         for at_least, node in [*first, *([rest[self._attempts % len(rest)]] if rest else [])]:
-            if best and cost(best[1]) <= at_least:
+            if best and cost(best.victims) <= at_least:
                 break
-            victims = await self._examine(pod, claim, node)
-            if victims is not None and (not best or cost(victims) < cost(best[1])):
-                best = (node, victims)
+            choice = await self._examine(pod, claim, node)
+            if choice and (not best or cost(choice.victims) < cost(best.victims)):
+                best = choice
         return best
 
     def _plan(
@@ -116,7 +123,7 @@ class Preemptor:
         staying = [*(tenant for tenant in bound if tenant.live), *self.ahead_of(pod, claim, node)]
         return cheapest_victims(self.room(node, staying), staying, claim, limits)
 
-    async def _examine(self, pod: Pod, claim: Claim, node: str) -> Victims | None:
+    async def _examine(self, pod: Pod, claim: Claim, node: str) -> _Choice | None:
         """The same plan on fresh data, and within the node's other resources and the disruption budgets."""
         api = self._context.api
         selector = f"spec.nodeName={node},status.phase!=Succeeded,status.phase!=Failed"
@@ -134,7 +141,7 @@ class Preemptor:
         ):
             return None
         items = [item for item in listed["items"] if not item["metadata"].get("deletionTimestamp")]
-        tenants = [tenant for item in items if (tenant := read_pod(item)) and tenant.claim]
+        tenants = [tenant for item in listed["items"] if (tenant := read_pod(item)) and tenant.claim]
         requests = {item["metadata"]["uid"]: requests_of(item["spec"]) for item in items}
         allocatable = host["status"].get("allocatable") or {}
         shortfall = {
@@ -152,13 +159,14 @@ class Preemptor:
                     item["metadata"]["uid"] for item in items if _covers(budget, item["metadata"])
                 )
                 budgets.append((covered, (budget.get("status") or {}).get("disruptionsAllowed", 0)))
-        return self._plan(
-            pod, claim, node, tenants, Limits(shortfall=shortfall, requests=requests, budgets=budgets)
-        )
+        limits = Limits(shortfall=shortfall, requests=requests, budgets=budgets)
+        if (victims := self._plan(pod, claim, node, tenants, limits)) is None:
+            return None
+        return _Choice(node, victims, any(tenant.terminating for tenant in tenants))
 
-    async def _make_room(self, pod: Pod, node: str, victims: Victims) -> None:
-        leaving = victims or any(other.claim and other.terminating for other in self._cluster.by_node[node])
-        state, held = LEAVING if leaving else READY, reservation_of(pod, time.time())
+    async def _make_room(self, pod: Pod, choice: _Choice) -> None:
+        node, victims, others_leaving = choice
+        state, held = LEAVING if victims or others_leaving else READY, reservation_of(pod, time.time())
         if held.state != state or held.until_s - time.time() < RESERVATION_S / 2:
             # The change to READY also makes the scheduler try again, now that we see the room ourselves.
             note = write_note(time.time() + RESERVATION_S, [node], state)

@@ -204,7 +204,7 @@ class Publisher:
         if foreign or not (pods or published) or not self._context.may_act():
             return
         # The garbage collector removes a table of ours with its job, so we need no right to delete.
-        owners = sorted({pod.owner or Owner("v1", "Pod", pod.name, pod.uid) for pod in pods})[:MAX_OWNERS]
+        owners = sorted({_owner_of(table, pod) for pod in pods})[:MAX_OWNERS]
         references = [
             dict(zip(("apiVersion", "kind", "name", "uid"), owner, strict=True)) for owner in owners
         ]
@@ -226,6 +226,13 @@ class Publisher:
         if patch:
             with contextlib.suppress(NotFound):
                 await api.patch(path, patch)
+
+
+def _owner_of(table: Table, pod: Pod) -> Owner:
+    """A table that is named after one pod is of no use to its replacement."""
+    if pod.owner and table.name != object_name(JOB_PREFIX, pod.name):
+        return pod.owner
+    return Owner("v1", "Pod", pod.name, pod.uid)
 
 
 def _encode(table: Json) -> str:

@@ -54,6 +54,10 @@ class Report:
     expires_s: float = 0.0
     problem: str = ""
 
+    def is_fresh(self, now_s: float) -> bool:
+        """One from the far future would otherwise stay in force after its daemon has died."""
+        return abs(now_s - self.written_s) < self.expires_s - self.written_s
+
 
 @dataclass(frozen=True, kw_only=True, slots=True)
 class ChipSize:
@@ -75,7 +79,7 @@ class Node:
     problem: str = ""
 
 
-_Time = Annotated[int, Field(ge=0, lt=2**63)]
+_Time = Annotated[int, Field(ge=0, lt=2**36)]
 
 
 class _DeviceInfo(BaseModel):
