@@ -25,7 +25,7 @@ sharing:
   # slices: `slices` pods take turns on a chip. soft: quotas, with Volcano. mixed: a resource per 310P card model.
   mode: static
   slices: 2
-  softShareDir: /var/lib/npud/soft-share
+  softShareDir: /var/lib/npud-soft-share
 
 # Overrides of the fault policy. Edits take effect without a restart. Set one of the two.
 policy:

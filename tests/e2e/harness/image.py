@@ -7,8 +7,8 @@ from pathlib import Path
 
 from npud import __version__
 from tests.e2e.harness.programs import CACHE, from_debian, helm, locked, run
+from tests.support.deploy import REPOSITORY
 
-REPOSITORY = Path(__file__).parents[3]
 IMAGE = f"localhost/npud:{__version__}"
 BASE = "localhost/npud-base:bookworm"
 

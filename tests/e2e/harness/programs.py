@@ -57,3 +57,14 @@ def from_conda(name, program, *packages):
 
 def helm():
     return from_conda("helm", "helm", "kubernetes-helm=3")
+
+
+def prometheus():
+    """Debian's build cannot discover Kubernetes pods."""
+    return from_conda("prometheus", "prometheus", "prometheus")
+
+
+def promtool():
+    """conda-forge's package lacks it."""
+    from_debian({"promtool": "prometheus"})
+    return "promtool"

@@ -1,0 +1,129 @@
+"""The chart and the alert rules under the real helm and promtool. No cluster is needed."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from npud.cli.run_flags import parse_run_flags
+from npud.core.settings import Evict, HotReset
+from tests.e2e.harness.programs import helm, promtool, run
+from tests.support.deploy import ALERTS, CHART, DASHBOARD, DEPLOY, alerts, named, pod_spec
+
+ALERT_TESTS = Path(__file__).with_name("alerts.test.yaml")
+
+
+def render(values):
+    text = run(helm(), "template", "npud", CHART, "--values=-", input=json.dumps(values))
+    return [document for document in yaml.safe_load_all(text) if document]
+
+
+def options(values):
+    """What the daemon makes of the chart's command line."""
+    command, *flags = pod_spec(render(values))["containers"][0]["args"]
+    assert command == "run"
+    return parse_run_flags(flags, environ={"NODE_NAME": "node1", "KUBERNETES_SERVICE_HOST": "set"})
+
+
+def source_of(path, values):
+    """The volume that holds `path` in the daemon's container."""
+    spec = pod_spec(render(values))
+    mounts = [m for m in spec["containers"][0]["volumeMounts"] if Path(path).is_relative_to(m["mountPath"])]
+    name = max(mounts, key=lambda mount: len(mount["mountPath"]))["name"]
+    return next(volume for volume in spec["volumes"] if volume["name"] == name)
+
+
+def test_chart_lints():
+    assert "0 chart(s) failed" in run(helm(), "lint", "--strict", CHART)
+
+
+def test_manifests_are_what_the_chart_renders(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(helm().parent), prepend=":")
+    run(DEPLOY / "render.sh", tmp_path)
+    for name in ("daemonset.yaml", "node-info-rbac.yaml"):
+        assert (DEPLOY / name).read_text() == (tmp_path / name).read_text(), "run deploy/render.sh"
+
+
+VALUES = {
+    "hot reset": ({"hotReset": 2}, lambda o: o.settings.hot_reset is HotReset.ALL),
+    "endless drain": ({"drainTimeout": 0}, lambda o: o.settings.drain_timeout_s == 0),
+    "eviction": ({"evict": "blockers"}, lambda o: o.settings.evict is Evict.BLOCKERS),
+    "volcano": ({"volcano": True}, lambda o: o.settings.offering.tokens),
+    "no node info": ({"nodeInfo": False}, lambda o: not o.node_info),
+    "dynamic": ({"sharing": {"mode": "dynamic"}}, lambda o: o.settings.offering.dynamic_vnpus),
+    "slices": ({"sharing": {"mode": "slices"}}, lambda o: o.settings.offering.shares_per_chip == 2),
+    "soft": ({"sharing": {"mode": "soft"}, "volcano": True}, lambda o: o.settings.offering.soft_share),
+    "mixed": ({"sharing": {"mode": "mixed"}}, lambda o: o.settings.offering.mixed_cards),
+    "rehearsal": ({"rehearsal": {"enabled": True, "machine": "my: box"}}, lambda o: o.machine == "my: box"),
+    "last flag wins": ({"extraArgs": ["-hotReset=0"]}, lambda o: o.settings.hot_reset is HotReset.INFERENCE),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize(("values", "took_effect"), VALUES.values(), ids=list(VALUES))
+def test_a_value_reaches_the_daemon(values, took_effect):
+    assert took_effect(options(values))
+    assert not took_effect(options({}))
+
+
+def test_paths_on_the_command_line_are_mounted():
+    values = {
+        "cdi": True,
+        "volcano": True,
+        "sharing": {"mode": "soft"},
+        "policy": {"files": {"a.yaml": "{}"}},
+    }
+    chosen = options(values)
+
+    assert source_of(chosen.host_root, values)["hostPath"]["path"] == "/"
+    for path in (chosen.cdi_dir, chosen.soft_share_dir, chosen.plugin_dir):
+        assert source_of(path, values)["hostPath"]["path"] == str(path)
+    policy = source_of(chosen.policies[0], values)["configMap"]["name"]
+    assert named(render(values), "ConfigMap", policy)["data"] == {"a.yaml": "{}"}
+
+
+@pytest.mark.parametrize(("evict", "granted"), [("none", False), ("faulty", True)])
+def test_eviction_is_granted_only_when_asked_for(evict, granted):
+    rules = named(render({"evict": evict}), "ClusterRole", "npud")["rules"]
+    assert any("pods/eviction" in rule["resources"] for rule in rules) is granted
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ({"hotReset": 1}, "hotReset"),
+        ({"hotreset": 0}, "hotreset"),
+        ({"drainTimeout": 30}, "drainTimeout"),
+        ({"sharing": {"mode": "soft"}}, "needs volcano=true"),
+        ({"sharing": {"mode": "mixed"}, "volcano": True}, "needs volcano=false"),
+        ({"policy": {"files": {"a.yaml": ""}, "existingConfigMap": "b"}}, "keep one"),
+    ],
+)
+def test_bad_values_are_refused_by_name(values, said):
+    with pytest.raises(RuntimeError, match=said):
+        render(values)
+
+
+def test_rendered_output_never_holds_a_namespace():
+    assert "Namespace" not in {document["kind"] for document in render({"controller": {"enabled": True}})}
+
+
+def test_alerts_and_dashboard_pass_through_whole():
+    url = "https://wiki.example.com/npud"
+    documents = render(
+        {"metrics": {"alerts": {"enabled": True, "runbookUrl": url}, "dashboard": {"enabled": True}}}
+    )
+
+    expected = yaml.safe_load(ALERTS.read_text().replace("docs/runbook.md", url))
+    assert named(documents, "PrometheusRule", "npud")["spec"] == expected
+    assert named(documents, "ConfigMap", "npud-dashboard")["data"] == {"npud.json": DASHBOARD.read_text()}
+
+
+def test_promtool_sees_each_alert_fire_and_stay_quiet():
+    assert "SUCCESS" in run(promtool(), "test", "rules", ALERT_TESTS)
+
+    groups = yaml.safe_load(ALERT_TESTS.read_text())["tests"]
+    covered = {
+        (case["alertname"], "exp_alerts" in case) for group in groups for case in group["alert_rule_test"]
+    }
+    assert covered == {(alert["alert"], fires) for alert in alerts() for fires in (True, False)}
