@@ -36,7 +36,7 @@ from npud.mindcluster.fault_events import FaultEvents
 from npud.mindcluster.job_files import DATA_TRACE, RESET_CONFIG, JobFiles
 from npud.mindcluster.node_marks import node_annotations, node_labels
 from npud.mindcluster.observe import Observer
-from npud.mindcluster.pod_marks import PodAnnotator
+from npud.mindcluster.pod_annotator import PodAnnotator
 from npud.mindcluster.slow_node import SlowNodeSettings
 from npud.mindcluster.soft_share import SoftShares
 from npud.mindcluster.volcano import NO_POD
@@ -146,8 +146,9 @@ class ClusterSide:
         self._noticed.notify()
 
     async def _run_node_info(self, api: Api | None, options: NodeInfoOptions) -> None:
-        service = await asyncio.to_thread(importlib.import_module, "npud.mindcluster.noded.service")
-        await service.run_node_info(
+        from npud.mindcluster.noded import run_node_info
+
+        await run_node_info(
             None if self._options.observe else api,
             self._options.node_name,
             ipmitool=options.ipmitool,

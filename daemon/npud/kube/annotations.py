@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from npud.core.memory import Origin
@@ -24,8 +24,9 @@ MAX_CHARACTERS = 64 * 1024
 MAX_RANGE = 256
 
 _USES = {"infer": Use.INFERENCE, "inference": Use.INFERENCE, "train": Use.TRAINING, "training": Use.TRAINING}
+_ENTRY_END = re.compile(r"[;\uff1b\r\n]")
 # A comma also ends a reason, but only where another chip with a reason follows.
-_ENTRY_END = re.compile(r"[;；\r\n]|,(?=\s{0,9}(?:[A-Za-z][\w-]{0,30})?[0-9][0-9-]{0,9}\s{0,9}=)")  # noqa: RUF001
+_REASON_END = re.compile(r",(?=\s{0,9}(?:[A-Za-z][\w-]{0,30})?[0-9][0-9-]{0,9}\s{0,9}=)")
 _RANGE = re.compile(r"([0-9]{1,4})(?:-([0-9]{1,4}))?")
 
 
@@ -42,9 +43,9 @@ def parse_chips(text: str, chips: Mapping[PhysicalId, ChipView]) -> ChipList:
     by_name = {view.name.casefold(): chip for chip, view in chips.items()}
     reasons: dict[PhysicalId, str] = {}
     error = ""
-    for entry in _ENTRY_END.split(text.lstrip("\ufeff")):
+    for entry in _entries(text.lstrip("\ufeff")):
         words, _, reason = entry.partition("=")
-        names = re.findall(r"[^\s,，]+", words)  # noqa: RUF001
+        names = re.findall(r"[^\s,\uff0c]+", words)
         if reason and not names:
             error = error or f"the reason {printable(reason.strip(), 40)!r} names no chip"
         for name in names:
@@ -57,6 +58,13 @@ def parse_chips(text: str, chips: Mapping[PhysicalId, ChipView]) -> ChipList:
     return ChipList(reasons, error)
 
 
+def _entries(text: str) -> Iterator[str]:
+    for line in _ENTRY_END.split(text):
+        words, equals, rest = line.partition("=")
+        reason, *others = _REASON_END.split(rest)
+        yield from (words + equals + reason, *others)
+
+
 def _chips_named(name: str, by_name: Mapping[str, PhysicalId]) -> list[PhysicalId]:
     if name in by_name:
         return [by_name[name]]
@@ -67,7 +75,7 @@ def _chips_named(name: str, by_name: Mapping[str, PhysicalId]) -> list[PhysicalI
 
 
 def _reason(text: str) -> str:
-    return printable(text.strip()[: MAX_REASON_CHARACTERS + 1], MAX_REASON_CHARACTERS)[:MAX_REASON_CHARACTERS]
+    return printable(text.strip(), MAX_REASON_CHARACTERS)
 
 
 def read_node(

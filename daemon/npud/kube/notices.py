@@ -30,7 +30,7 @@ _RARE = frozenset(
         Topic.EVICTION,
     }
 )
-_URGENT = _RARE | {Topic.DRAINING, Topic.NEEDS_PERSON, Topic.NODE}
+_URGENT = _RARE | {Topic.DRAINING, Topic.RESET_CALLED_OFF, Topic.NEEDS_PERSON, Topic.NODE}
 
 
 class Repeats:

@@ -11,6 +11,8 @@ from npud.kube.client import Api, Json, path_of
 from npud.kube.converge import Changes, keep_watching
 from npud.kube.watch import Watch
 
+POD_GONE = (404, 409, 422)  # the answers to a patch whose UID is no longer that pod's
+
 _ANNOTATION_FIELD = re.compile(r"metadata\.annotations\['(.+)'\]")
 _VISIBLE_DEVICES = "ASCEND_VISIBLE_DEVICES"
 _DECIMAL_SUFFIXES = {"": 1, "k": 1000, "Ki": 1024}  # the server stores 1000 as 1k

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from npud.core.memory import Binding
 from npud.core.settings import Offering
 from npud.core.templates import Wish
-from npud.kube.client import Api, ApiError, Backoff, Forbidden, Unavailable
-from npud.kube.pods import PodInfo, Pods
+from npud.kube.client import Api, ApiError, Backoff, Unavailable
+from npud.kube.pods import POD_GONE, PodInfo, Pods
 from npud.mindcluster.devices import Devices
 from npud.mindcluster.keys import CLAIMED, PREDICATE_TIME
 from npud.mindcluster.soft_share import SoftShares
@@ -22,7 +23,8 @@ HANDSHAKE_S = 3.0
 GUESS_S = 0.5
 WATCH_LAG_S = 0.25  # after this, the server is asked directly
 REFETCH_S = 1.0
-MAX_REMEMBERED = 4096
+BETWEEN_CONTAINERS_S = 5.0
+REMEMBER_S = 60.0
 
 
 def needs_no_pod(devices: Devices, resource: str, units: Sequence[str]) -> bool:
@@ -40,6 +42,13 @@ def wish_of(pod: PodInfo) -> Wish:
     )
 
 
+@dataclass(frozen=True)
+class _Served:
+    pod: PodInfo
+    containers: int  # that have had their Allocate
+    at_s: float
+
+
 class Claims:
     """Kubelet admits one pod at a time, and its containers in order, so calls do not overlap."""
 
@@ -51,8 +60,7 @@ class Claims:
         self._offering = offering
         self._pods = pods
         self._soft_shares = soft_shares
-        # By UID: the pod, and how many of its containers have had their Allocate. The watch lags behind this.
-        self._served: dict[str, tuple[PodInfo, int]] = {}
+        self._served: dict[str, _Served] = {}  # by UID; the watch lags behind this
 
     async def claim(
         self, resource: str, units: Sequence[str], bound: Binding | None, deadline: float
@@ -60,8 +68,8 @@ class Claims:
         """`deadline` is on the loop's clock."""
         devices = Devices(self._node.snapshot, self._offering)
         if bound and (pod := self._still_admitting(bound, resource, len(units))):
-            claim = Claim(pod=pod.pod, chips=tuple(dict.fromkeys(bound.chips)), wish=wish_of(pod), reuse=True)
-            claim = replace(claim, template=bound.template)
+            chips = tuple(dict.fromkeys(bound.chips))
+            claim = Claim(pod=pod.pod, chips=chips, template=bound.template, reuse=True)
         elif self._offering.tokens:
             pod = await self._handshake(devices, resource, len(units), deadline)
             claim = scheduled_claim(devices, pod, resource, len(units))
@@ -76,24 +84,30 @@ class Claims:
         """A pod that has just ended may still look unadmitted, so it must also have a container to come."""
         if bound.pod is None:
             return None
-        remembered, _ = self._served.get(bound.pod.uid, (None, 0))
-        pod = self._pods.find(bound.pod) or remembered
+        pod, served = self._pods.find(bound.pod), self._served.get(bound.pod.uid)
+        if pod is None and served and time.monotonic() < served.at_s + BETWEEN_CONTAINERS_S:
+            pod = served.pod  # the watch has yet to show it
         if pod is None or not pod.awaits_admission:
             return None
-        self._served.setdefault(pod.uid, (pod, 1))  # from before a restart
+        if served is None:  # its first container came before a restart
+            self._serve(pod)
         return self._serve(pod) if self._next_count(pod, resource) == count else None
 
+    def _containers_served(self, pod: PodInfo) -> int:
+        return self._served[pod.uid].containers if pod.uid in self._served else 0
+
     def _next_count(self, pod: PodInfo, resource: str) -> int:
-        _, served = self._served.get(pod.uid, (pod, 0))
-        return next(iter(pod.counts(resource)[served:]), 0)
+        return next(iter(pod.counts(resource)[self._containers_served(pod) :]), 0)
 
     def _serve(self, pod: PodInfo) -> PodInfo:
-        _, served = self._served.pop(pod.uid, (pod, 0))
-        self._served[pod.uid] = (pod, served + 1)
-        for uid in list(self._served)[:-1]:
-            known = self._pods.find(self._served[uid][0].pod)
-            if (known and not known.awaits_admission) or len(self._served) > MAX_REMEMBERED:
-                del self._served[uid]
+        now_s, containers = time.monotonic(), self._containers_served(pod) + 1
+        self._served = {
+            uid: served
+            for uid, served in self._served.items()
+            if now_s < served.at_s + REMEMBER_S
+            or ((known := self._pods.find(served.pod.pod)) and known.awaits_admission)
+        }
+        self._served[pod.uid] = _Served(pod, containers, now_s)
         return pod
 
     async def _handshake(self, devices: Devices, resource: str, count: int, deadline: float) -> PodInfo:
@@ -161,7 +175,7 @@ class Claims:
                 errors[:] = [error]
                 await backoff.sleep(error)
             except ApiError as error:
-                if isinstance(error, Forbidden) or error.status not in (404, 409, 422):
+                if error.status not in POD_GONE:
                     raise PortError(f"{NO_POD}: cannot claim pod {pod.pod}: {error}") from error
                 errors.clear()
                 return False

@@ -54,14 +54,11 @@ def _faults(text: str) -> list[str]:
 class Observer:
     """`step` is for `converge`. A difference is logged once it has lasted, and so is the agreement."""
 
-    def __init__(
-        self, node: NodeView, offering: Offering, pods: Pods, watched: Watched, settle_s: float = SETTLE_S
-    ) -> None:
+    def __init__(self, node: NodeView, offering: Offering, pods: Pods, watched: Watched) -> None:
         self._node = node
         self._offering = offering
         self._pods = pods
         self._watched = watched
-        self._settle_s = settle_s
         self._due_s: dict[str, float] = {}
         self._logged: set[str] = set()
         self._agreed = False
@@ -73,7 +70,7 @@ class Observer:
         stored, now_s = self._watched.current, time.monotonic()
         ours = device_list(devices, maybe_held(devices, self._pods))
         found = differences(devices, ours, stored.data if stored else {})
-        self._due_s = {text: self._due_s.get(text, now_s + self._settle_s) for text in found}
+        self._due_s = {text: self._due_s.get(text, now_s + SETTLE_S) for text in found}
         lasting = {text for text, due_s in self._due_s.items() if due_s <= now_s}
         for text in sorted(lasting - self._logged):
             log.warning("npud's view differs from %s/%s. %s", NAMESPACE, self._watched.name, text)

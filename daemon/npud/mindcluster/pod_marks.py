@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from npud.core.settings import Offering
 from npud.core.snapshot import ChipView, Snapshot, Tenant
-from npud.kube.client import Api, ApiError, Forbidden, Json, Unavailable
-from npud.kube.own_node import OwnNode
+from npud.kube.client import Json
 from npud.kube.pods import PodInfo, Pods
 from npud.mindcluster import gojson
 from npud.mindcluster.devices import Devices
@@ -21,9 +18,6 @@ from npud.mindcluster.keys import (
     REAL_DEVICES,
     joined,
 )
-from npud.node.ports import NodeView
-
-log = logging.getLogger(__name__)
 
 _VNPU_ADDRESS = "127.0.0.1"
 _NO_ADDRESS = "-1"
@@ -125,57 +119,17 @@ def _configuration(
     )
 
 
-class PodAnnotator:
-    """`step` is for `converge`."""
-
-    def __init__(
-        self, api: Api, node: NodeView, offering: Offering, pods: Pods, own: OwnNode, keys: Mapping[str, str]
-    ) -> None:
-        self._api = api
-        self._node = node
-        self._offering = offering
-        self._pods = pods
-        self._own = own
-        self._keys = keys
-        self._sent: dict[str, tuple[PodInfo, dict[str, str]]] = {}  # until the watch shows it
-
-    async def step(self) -> None:
-        snapshot = self._node.snapshot
-        if (devices := Devices.of(snapshot, self._offering)) is None:
-            return
-        host_ip = self._own.info.address if self._own.info else ""
-        bound = {binding.pod.uid for binding in snapshot.bindings if binding.pod}
-        wanted = {}
-        for pod, tenants in tenants_by_pod(snapshot, self._pods):
-            patch = pod_patch(devices, pod, tenants, host_ip, self._keys)
-            if (
-                self._offering.tokens
-                and pod.uid in bound
-                and pod.annotations.get(PREDICATE_TIME, CLAIMED) != CLAIMED
-            ):
-                patch[PREDICATE_TIME] = CLAIMED  # a late write of the scheduler's undid the claim
-            if patch:
-                wanted[pod.uid] = (pod, patch)
-        self._sent = {
-            uid: sent
-            for uid, sent in self._sent.items()
-            if wanted.get(uid) == sent and sent[0] is wanted[uid][0]
-        }
-        refusals: list[ApiError] = []
-        for uid, (pod, patch) in wanted.items():
-            if uid in self._sent:
-                continue
-            try:
-                await self._api.patch(pod.path, {"metadata": {"uid": uid, "annotations": patch}})
-            except Unavailable:
-                raise
-            except Forbidden as error:
-                if "cannot patch" in str(error):
-                    raise
-                refusals.append(error)  # an admission rule, about this pod alone
-            except ApiError as error:
-                if error.status not in (404, 409, 422):  # else it is gone, or replaced
-                    refusals.append(error)
-            self._sent[uid] = (pod, patch)
-        if refusals:
-            log.warning("%d pods were not annotated with their chips: %s", len(refusals), refusals[0])
+def wanted_patches(
+    devices: Devices, pods: Pods, host_ip: str, keys: Mapping[str, str]
+) -> Iterator[tuple[PodInfo, dict[str, str]]]:
+    claimant = {unit: b.pod.uid for b in devices.snapshot.bindings if b.pod for unit in b.units}
+    for pod, tenants in tenants_by_pod(devices.snapshot, pods):
+        claimants = {claimant.get(min(tenant.holder.units), pod.uid) for tenant in tenants}
+        if claimants != {pod.uid} and KUBELET_DEVICES in pod.annotations:
+            continue  # it has just ended, and its ids stand for the next pod's chips
+        patch = pod_patch(devices, pod, tenants, host_ip, keys)
+        undone = pod.annotations.get(PREDICATE_TIME, CLAIMED) != CLAIMED
+        if undone and devices.offering.tokens and pod.uid in claimant.values():
+            patch[PREDICATE_TIME] = CLAIMED  # a late write of the scheduler's undid the claim
+        if patch:
+            yield pod, patch
