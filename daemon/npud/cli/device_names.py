@@ -52,6 +52,8 @@ def read_device_names(path: Path, *, missing_ok: bool = False) -> DeviceNames:
         if missing_ok and isinstance(error, FileNotFoundError):
             return DeviceNames()
         cause = error.strerror if isinstance(error, OSError) else error
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"line {error.lineno} is not plain JSON, which has no comments or trailing commas"
         raise UserError(printable(f"cannot use the device names in {path}: {cause}.")) from None
 
 

@@ -99,10 +99,12 @@ def help_text() -> str:
     for title, flags in SECTIONS.items():
         lines.append(f"\n{title}:")
         for flag in flags:
-            shown_default = flag.default not in ("", "false") and f"default {flag.default}"
-            facts = "; ".join(fact for fact in (flag.allowed, shown_default) if fact)
-            lines.append(f"  {flag.spelling} {flag.placeholder}".rstrip() + (f"  ({facts})" if facts else ""))
-            lines += (f"      {line}" for line in textwrap.wrap(flag.meaning, 74, break_on_hyphens=False))
+            usage = f"  {flag.spelling} {flag.placeholder}".rstrip()
+            lines.append(f"{usage}  ({flag.allowed})" if flag.allowed else usage)
+            text = (
+                flag.meaning if flag.default in ("", "false") else f"{flag.meaning} Default: {flag.default}"
+            )
+            lines += (f"      {line}" for line in textwrap.wrap(text, 74, break_on_hyphens=False))
     return "\n".join(lines)
 
 

@@ -107,10 +107,12 @@ class Server:
                     await asyncio.sleep(0.2)
                     continue
                 if len(self._exchanges) >= MAX_CONNECTIONS:
-                    next(iter(self._exchanges)).cancel()
+                    oldest = next(iter(self._exchanges))
+                    del self._exchanges[oldest]
+                    oldest.cancel()
                 exchange = asyncio.create_task(self._exchange(connection, address[0]))
                 self._exchanges[exchange] = None
-                exchange.add_done_callback(self._exchanges.pop)
+                exchange.add_done_callback(lambda done: self._exchanges.pop(done, None))
                 await asyncio.sleep(0)  # or a flood of connections would starve those already open
         finally:
             for exchange in self._exchanges:
