@@ -5,12 +5,14 @@ from itertools import pairwise
 
 import pytest
 
+from npud.cli.cluster_side import NodeInfoOptions
 from npud.cli.main import main
 from npud.core.memory import Pod
 from npud.kube import converge
 from npud.mindcluster import observe
 from npud.node.ports import PortError
 from tests.support.apiserver import until
+from tests.support.bmc import MEMORY, ScriptedBmc
 from tests.support.cluster_side import (
     DEVICE_INFO,
     NODE,
@@ -159,3 +161,11 @@ async def test_cleanup_removes_our_marks_and_leaves_the_vendors(server, capsys):
     server.stop()
     status, said = await cleanup(NODE)
     assert status == 1 and "the cleanup stopped" in said
+
+
+async def test_a_bmc_alarm_is_published_and_becomes_an_event(server, tmp_path):
+    bmc = ScriptedBmc(tmp_path / "bmc")
+    bmc.set_alarms((0x01000017, MEMORY, 5))
+    async with running(server, CoreNode(), node_info=NodeInfoOptions(ipmitool=bmc.ipmitool, period_s=0.1)):
+        await until(lambda: server.get("configmaps", f"mindx-dl/mindx-dl-nodeinfo-{NODE}"))
+        await until(lambda: any("01000017" in event["message"] for event in server.events("NPUHostWarning")))

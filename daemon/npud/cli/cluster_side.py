@@ -45,7 +45,6 @@ from npud.node.ports import Claim, NodeView, PortError
 log = logging.getLogger(__name__)
 
 FIRST_READ_S = 2.0  # how long a publisher waits for a reading that it can do without
-NODE_REST_S = 1.0  # every scheduler and controller is sent each change to a node
 MAX_PENDING_NOTICES = 1000
 SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 HOST_WARNING = "NPUHostWarning"
@@ -218,8 +217,8 @@ class _Parts:
         condition = partial(keep_condition, node, self._own)
         writing: list[Job] = [
             self._keep_device_info,
-            partial(converge, "the node's labels", self._mark_node, *by_node, rest_s=NODE_REST_S),
-            partial(converge, "the node's condition", condition, *by_node, rest_s=NODE_REST_S),
+            partial(converge, "the node's labels", self._mark_node, *by_node),
+            partial(converge, "the node's condition", condition, *by_node),
             partial(converge, "the node's reset requests", self._controls.take_reset, *by_node),
             partial(converge, "pods' annotations", annotator.step, *by_pods, self._own.changes, rest_s=0.05),
             partial(self._publish_notices, notices, noticed),
@@ -261,7 +260,7 @@ class _Parts:
         annotations = node_annotations(devices, info.annotations)
         annotations[CHIPS] = chips_annotation(devices.snapshot) if offering.dynamic_vnpus else None
         if patch := metadata_patch(info, node_labels(devices, info.labels), annotations):
-            await self._own.patch(patch)
+            await self._own.publish(patch)
 
     async def _publish_notices(self, notices: deque[Notice], noticed: Changes) -> None:
         # Some pods are known only by their UID until they are listed.

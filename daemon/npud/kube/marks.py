@@ -72,7 +72,7 @@ async def keep_condition(node: NodeView, own: OwnNode) -> None:
     """A step for `converge`."""
     condition = condition_of(node.snapshot)
     if condition and own.info and (patch := condition_patch(condition, own.info, time.time())):
-        await own.patch(patch, "status")
+        await own.publish(patch, "status")
 
 
 def chips_annotation(snapshot: Snapshot) -> str:

@@ -13,6 +13,7 @@ from npud.kube.watch import Watch
 POLL_S = 360.0  # with the other idle requests, this stays under 0.4 a minute
 POLL_REST_S = 5.0
 ECHO_S = 2.0
+PUBLISH_REST_S = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +76,11 @@ class OwnNode:
                 self._keep(written)
             elif self.info is before and written != before:
                 await self.changes.wait(ECHO_S)
+
+    async def publish(self, body: Json, subresource: str = "") -> None:
+        """A patch, and then a rest: every scheduler and controller is sent each change to a node."""
+        await self.patch(body, subresource)
+        await asyncio.sleep(PUBLISH_REST_S)
 
     async def run(self) -> None:
         consequence = f"npud cannot watch its node, and reads it every {self._poll_s / 60:g} minutes instead"
