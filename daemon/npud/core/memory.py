@@ -170,6 +170,7 @@ class Topic(StrEnum):
     RESET_SUCCEEDED = "NPUResetSucceeded"
     RESET_FAILED = "NPUResetFailed"
     RESET_REFUSED = "NPUResetRefused"
+    RESET_CALLED_OFF = "NPUResetCalledOff"
     NETWORK = "NPUNetwork"
     EVICTION = "NPUEviction"
     NODE = "NPUNode"  # the driver, the journal, the policy, the hardware as a whole

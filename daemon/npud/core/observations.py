@@ -109,6 +109,11 @@ class UsageRead:
 
 
 @dataclass(frozen=True)
+class UsageWanted:
+    """An Allocate needs to know which pods have gone."""
+
+
+@dataclass(frozen=True)
 class Granted:
     """Allocate is about to give these units away."""
 
@@ -189,6 +194,6 @@ class Problem:
 Observation = (
     InventoryRead | HealthRead | FaultEvent | NetworkRead | ProcessesRead | BootRead | VnpusRead
     | ShareModeSet | ResetEnded | DriverReleased
-    | Registration | UsageRead | Granted | Revoked | GateOpened | GateAbandoned
+    | Registration | UsageRead | UsageWanted | Granted | Revoked | GateOpened | GateAbandoned
     | Adopted | NodeRead | EvictionEnded | LogsSaved | Saved | PolicyChanged | Problem
 )  # fmt: skip

@@ -31,7 +31,7 @@ class Sample:
 
 
 class NodeView(Protocol):
-    """The running node, as every view sees it. Use it on the node's own loop; only `snapshot` is thread-safe."""
+    """The running node, as every view sees it. Use it on the node's loop; only properties are thread-safe."""
 
     @property
     def snapshot(self) -> Snapshot: ...

@@ -1,0 +1,97 @@
+"""What an Allocate really gives, where kubelet's ids alone do not tell."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from npud.core.hardware import foreign_vnpus
+from npud.core.memory import Binding, Chips, Pod
+from npud.core.state import State
+from npud.core.templates import Wish, choose_template
+from npud.core.words import chips_phrase
+from npuhal.model import PhysicalId
+from npuhal.products import template_named, vnpu_ids
+
+# Volcano deletes, and so retries, a pod that was rejected with one of these words.
+NO_ROOM, CREATION_FAILED = "NoNPUResource", "NPUSegmentFailed"
+
+
+class CannotBind(Exception):
+    """The message goes on the rejected pod."""
+
+
+def bind(
+    state: State, units: Sequence[str], *, named: Chips, template: str, wish: Wish, pod: Pod | None
+) -> Binding:
+    """`named` and `template` are a scheduler's choice. Without one, the ids stand for themselves."""
+    if strange := [chip for chip in named if chip not in state.hardware.chips]:
+        raise CannotBind(f"the scheduler named {chips_phrase(strange)}, which this node does not have")
+    if named and len(units) % len(named):
+        raise CannotBind(f"the scheduler named {chips_phrase(named)} for a request of {len(units)}")
+    if named:
+        chips = tuple(chip for chip in named for _ in range(len(units) // len(named)))
+    else:
+        chips = tuple(state.tenancy.standing[unit] for unit in units)
+    if not state.settings.offering.dynamic_vnpus:
+        return Binding(units=tuple(units), chips=chips, pod=pod)
+    wanted = Counter(chips)
+    for chip, cores in wanted.items():
+        if cores > (free := room_on(state, chip, freed=units)[0]):
+            raise CannotBind(f"{NO_ROOM}: chip {chip} has {free} free AI cores, and {cores} are asked for")
+    models = state.hardware.layout.models
+    if not template and all(cores == models[chip].ai_cores for chip, cores in wanted.items()):
+        return Binding(units=tuple(units), chips=chips, pod=pod)
+    if len(wanted) > 1:
+        raise CannotBind(f"{NO_ROOM}: no chip has {len(units)} free AI cores, and a vNPU cannot span chips")
+    name = _template(state, chips[0], units, template, wish)
+    return Binding(units=tuple(units), chips=chips, pod=pod, vnpu_id=_free_id(state, chips[0]), template=name)
+
+
+def room_on(state: State, chip: PhysicalId, *, freed: Collection[str] = ()) -> tuple[int, int | None]:
+    """Free AI cores and AI CPUs. Kubelet takes the ids in `freed` for free, so their bindings are over."""
+    model = state.hardware.layout.models[chip]
+    on_chip = [binding for binding in state.memory.bindings if chip in binding.chips]
+    live = [binding for binding in on_chip if not any(unit in freed for unit in binding.units)]
+    names = [binding.template for binding in live]
+    adopted = {binding.vnpu_id for binding in live}
+    strays = [
+        v.template
+        for v in foreign_vnpus(state.hardware.chips[chip], state.memory.slices)
+        if v.id not in adopted
+    ]
+    cores = model.ai_cores - sum(binding.chips.count(chip) for binding in live)
+    # A stray vNPU of an unknown size may take the whole chip.
+    cores -= sum(t.ai_cores if (t := template_named(name)) else model.ai_cores for name in strays)
+    cpus = model.ai_cpus - sum(t.ai_cpus for name in names + strays if (t := template_named(name)))
+    return max(0, cores), cpus if model.ai_cpus else None
+
+
+def _template(state: State, chip: PhysicalId, units: Sequence[str], named: str, wish: Wish) -> str:
+    model = state.hardware.layout.models[chip]
+    sized = [template for template in model.templates if template.ai_cores == len(units)]
+    if named:
+        if all(template.name != named for template in sized):
+            raise CannotBind(
+                f"{CREATION_FAILED}: chip {chip} has no template {named!r} of {len(units)} AI cores"
+            )
+        return named
+    if not sized:
+        sizes = ", ".join(map(str, sorted({template.ai_cores for template in model.templates})))
+        raise CannotBind(
+            f"{CREATION_FAILED}: no vNPU has {len(units)} AI cores. "
+            f"Ask for {sizes}, or a multiple of {model.ai_cores} for whole chips."
+        )
+    chosen = choose_template(sized, len(units), wish, free_cpus=room_on(state, chip, freed=units)[1])
+    if chosen is None:
+        raise CannotBind(f"{NO_ROOM}: chip {chip} has too few free AI CPUs for {len(units)} AI cores")
+    return chosen.name
+
+
+def _free_id(state: State, chip: PhysicalId) -> int:
+    taken = {vnpu.id for vnpu in state.hardware.chips[chip].vnpus}
+    taken |= {piece.id for piece in state.memory.slices if piece.chip == chip}
+    for vnpu_id in vnpu_ids(chip):
+        if vnpu_id not in taken:
+            return vnpu_id
+    raise CannotBind(f"{NO_ROOM}: every vNPU id of chip {chip} is taken")

@@ -1,0 +1,84 @@
+"""After the reset call: every chip must boot and pass a fresh health query."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npud.core.memory import Episode, Notice, Phase, Topic
+from npud.core.moment import Moment
+from npud.core.obstacles import backoff_ends
+from npud.core.policy import code_text
+from npud.core.readings import rating_of
+from npud.core.recovery import attempt_number, faulty_chips, start_drain
+from npud.core.state import State
+from npud.core.words import chips_phrase, duration, sentence
+
+
+def follow_boots(state: State, at: Moment) -> State:
+    for episode in state.memory.episodes:
+        if episode.phase is Phase.BOOTING and _is_over(state, episode, at):
+            state = _judge(state, episode, at)
+    return state
+
+
+def _is_over(state: State, episode: Episode, at: Moment) -> bool:
+    readings = [state.reading(chip) for chip in episode.chips]
+    if all(reading.booted and reading.checked for reading in readings):
+        return True
+    # While a worker holds the lock, its call may yet take the chips down.
+    if any(reading.locked for reading in readings):
+        return False
+    began = max(episode.since, *(reading.locked_at for reading in readings))
+    return at.reached(began + state.settings.boot_timeout_s)
+
+
+def _judge(state: State, episode: Episode, at: Moment) -> State:
+    failure, chips = _failure(state, episode), chips_phrase(episode.chips)
+    if failure:
+        failure += f"; the driver said: {episode.error}" if episode.error and episode.error != failure else ""
+        said = sentence(f"the reset of {chips} ({attempt_number(state, episode, at)}) failed: {failure}")
+    else:
+        said = f"The reset worked: {chips} booted and passed a health check."
+    notice = Notice(
+        at=at.now,
+        topic=Topic.RESET_FAILED if failure else Topic.RESET_SUCCEEDED,
+        sentence=said,
+        chips=episode.chips,
+        warning=bool(failure),
+        took_s=None if failure else at.now - episode.began,
+    )
+    attempts = tuple(
+        replace(a, ended_at=at.now, failed=bool(failure))
+        if a.chips == episode.chips and a.ended_at is None
+        else a
+        for a in state.memory.attempts
+    )
+    state = state.saying(notice).remembering(attempts=attempts).with_returns(episode.chips, said)
+    for chip in episode.chips:
+        if not state.reading(chip).booted:
+            state = state.with_record(chip, replace(state.record(chip), unbooted=True))
+    if not (faulty := faulty_chips(state, episode.chips, at)):
+        return state.without_episode(episode.chips)
+    # The fence stays up. If no further attempt is allowed, `recover` takes it down in this same step.
+    again = Episode(
+        chips=episode.chips,
+        phase=Phase.DRAINING,
+        began=episode.began if failure else at.now,
+        since=at.now,
+        targets=faulty,
+        not_before=backoff_ends(state, episode.chips, at),
+    )
+    return state.with_episode(start_drain(state, again, at.now))
+
+
+def _failure(state: State, episode: Episode) -> str:
+    timeout = duration(state.settings.boot_timeout_s)
+    if late := [chip for chip in episode.chips if not state.reading(chip).booted]:
+        return f"{chips_phrase(late)} did not boot within {timeout}"
+    if silent := [chip for chip in episode.chips if not state.reading(chip).checked]:
+        return f"{chips_phrase(silent)} passed no health check within {timeout}"
+    for chip in episode.targets:
+        if (rating := rating_of(state, chip)).reset_at is not None:
+            return f"{state.hardware.name(chip)} still has fault {code_text(rating.faults[0].code)}"
+    # With no fault to watch, only the call's own result tells.
+    return episode.error if episode.requested else ""

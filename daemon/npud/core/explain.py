@@ -1,0 +1,233 @@
+"""Each chip's status, and the one sentence that says why."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npud.core.hardware import foreign_vnpus
+from npud.core.idleness import fence_holds
+from npud.core.memory import Episode, Origin, Phase, Topic
+from npud.core.moment import Moment
+from npud.core.observations import Failure
+from npud.core.obstacles import obstacle, spent_budget
+from npud.core.policy import Level, code_text
+from npud.core.rating import Rating
+from npud.core.readings import rating_of
+from npud.core.recovery import MAX_REFUSALS, attempt_number
+from npud.core.slices import needs_share_mode
+from npud.core.snapshot import Blocker, Status
+from npud.core.state import State
+from npud.core.words import chips_are, chips_phrase, clock, duration, listing, printable, sentence
+from npuhal.model import PhysicalId
+
+FENCE_PATIENCE_S = 5  # before an unconfirmed withdrawal is worth a word
+_AFTER_THE_FAULT = "It returns by itself if the fault ends."
+_CALL_SUPPORT = "Restart the server when its jobs allow. If that does not help, have the card replaced."
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    reason: str
+    next_step: str
+    advice: str = ""
+    needs_person: bool = False
+    topic: Topic = Topic.WITHDRAWN
+
+
+def episode_verdict(state: State, episode: Episode, blockers: Sequence[Blocker], at: Moment) -> Verdict:
+    """One sentence for all the chips that a reset concerns."""
+    chips, cause = chips_phrase(episode.chips), _cause(state, episode)
+    returns = f"{chips_are(episode.chips)} back in service once booted and checked"
+    if episode.phase is Phase.RESETTING:
+        reason = f"npud is resetting {chips} ({attempt_number(state, episode, at)}), because {cause}."
+        return Verdict(Status.RESETTING, reason, sentence(returns), topic=Topic.RESETTING)
+    if episode.phase is Phase.BOOTING:
+        locked = any(state.reading(chip).locked for chip in episode.chips)
+        if locked and at.reached(episode.since + state.settings.boot_timeout_s):
+            reason = f"The driver's call to reset {chips} has not returned."
+            return Verdict(Status.BOOTING, reason, sentence(returns), _CALL_SUPPORT, True, Topic.NEEDS_PERSON)
+        reason = sentence(f"{chips_are(episode.chips)} booting after a reset")
+        return Verdict(Status.BOOTING, reason, sentence(returns), topic=Topic.BOOTING)
+    advice = "End the pods and processes that block the reset, or wait for them." if blockers else ""
+    if episode.phase is Phase.DEFERRED:
+        why = "the driver keeps refusing it" if episode.refusals >= MAX_REFUSALS else "the drain timed out"
+        reason = sentence(
+            f"{cause}, and the reset of {chips} is put off, with sound chips in service, because {why}"
+        )
+        after = "" if at.reached(episode.not_before) else f" after {clock(episode.not_before)}"
+        next_step = f"npud resets {chips} when it next sees nothing on any of it{after}."
+        return Verdict(Status.FAULTY, reason, next_step, advice, topic=Topic.DRAINING)
+    waits = _waits_for(state, episode, blockers, at)
+    reason = sentence(
+        f"{cause}, so {chips_are(episode.chips)} withdrawn for a reset, which waits for {waits}"
+    )
+    next_step = f"npud resets {chips} as soon as nothing blocks it"
+    if episode.drain_until is not None:
+        next_step += f"; if that is not so by {clock(episode.drain_until)}, the sound chips return to service"
+    return Verdict(Status.FENCED, reason, sentence(next_step), advice, topic=Topic.DRAINING)
+
+
+def _cause(state: State, episode: Episode) -> str:
+    ratings = [(chip, rating_of(state, chip)) for chip in episode.targets]
+    faults = [_trouble(state, chip, rating) for chip, rating in ratings if rating.withdraws]
+    return listing(faults + ["an operator asked for it"] * episode.requested) or "it had a fault"
+
+
+def _waits_for(state: State, episode: Episode, blockers: Sequence[Blocker], at: Moment) -> str:
+    # A process on a pod's chip is as a rule that pod's, and its id would make news at every restart.
+    held = {chip for blocker in blockers if blocker.pod for chip in blocker.chips}
+    texts = [b.text for b in blockers if b.pid is None or held.isdisjoint(b.chips)]
+    if not at.reached(episode.not_before):
+        texts.append(f"the back-off to end at {clock(episode.not_before)}")
+    if texts:
+        return listing(texts)
+    if episode.phase is Phase.SAVING_LOGS:
+        return "the command that saves the device logs"
+    if not fence_holds(state, episode.chips) and at.reached(episode.since + FENCE_PATIENCE_S):
+        return "kubelet to confirm the withdrawal"
+    return "a last check that nothing is running"
+
+
+def _trouble(state: State, chip: PhysicalId, rating: Rating) -> str:
+    name = state.hardware.name(chip)
+    if rating.escalation:
+        return f"{name} is at level {rating.level}, since {rating.escalation.cause}"
+    fault = rating.faults[0]
+    return f"{name} has {'' if fault.known else 'unknown '}fault {code_text(fault.code)} ({fault.level})"
+
+
+def chip_verdict(
+    state: State, chip: PhysicalId, rating: Rating, shared: Verdict | None, at: Moment
+) -> Verdict:
+    """`shared` is the verdict of its domain's episode, if it has one."""
+    episode, name = state.episode_on(chip), state.hardware.name(chip)
+    reading, record = state.reading(chip), state.record(chip)
+    if episode and shared and episode.phase.down:
+        return shared
+    if rating.level is Level.MANUALLY_SEPARATE:
+        return _separated(state, chip, rating)
+    if reading.unreachable or record.unbooted:
+        return _unreachable(state, chip)
+    if episode and shared and chip in episode.targets and rating.withdraws:
+        return Verdict(Status.FAULTY, shared.reason, shared.next_step, shared.advice, topic=shared.topic)
+    if rating.withdraws:
+        return _faulty(state, chip, rating, at)
+    if record.cordons:
+        mark = record.cordons[0]
+        undo = (
+            f"Run `npud uncordon {name}`."
+            if mark.origin is Origin.COMMAND
+            else "Edit annotation npud.io/cordon."
+        )
+        reason = sentence(f"an operator cordoned {name}{': ' if mark.reason else ''}{mark.reason}")
+        return Verdict(Status.CORDONED, reason, "It stays out until the cordon is lifted.", undo)
+    if state.memory.pauses:
+        mark = state.memory.pauses[0]
+        undo = "Run `npud resume`." if mark.origin is Origin.COMMAND else "Remove annotation npud.io/pause."
+        reason = f"npud is paused, so it neither checks nor offers any chip{': ' if mark.reason else ''}{mark.reason}"
+        return Verdict(Status.PAUSED, sentence(reason), "It is checked and offered after the pause.", undo)
+    if episode and shared and episode.phase.fenced:
+        return shared
+    if not reading.checked:
+        reason = f"{name} has not yet passed a health check{': ' if reading.error else ''}{reading.error}"
+        return Verdict(Status.CHECKING, sentence(reason), "It is offered once it passes.")
+    if needs_share_mode(state, chip):
+        cause = f": {printable(reading.shared.text)}" if isinstance(reading.shared, Failure) else ""
+        return Verdict(
+            Status.CHECKING, sentence(f"{name} is not yet in share mode{cause}"), "npud keeps trying."
+        )
+    return _in_service(state, chip, rating, shared)
+
+
+def _in_service(state: State, chip: PhysicalId, rating: Rating, deferred: Verdict | None) -> Verdict:
+    name = state.hardware.name(chip)
+    if deferred:
+        return Verdict(
+            Status.IN_SERVICE, deferred.reason, deferred.next_step, deferred.advice, topic=deferred.topic
+        )
+    reason, advice = state.returns.get(chip) or f"{name} passed its health check, and is in service.", ""
+    offered = (
+        {unit.vnpu.id for unit in state.hardware.units.values() if unit.vnpu}
+        if _is_cut(state, chip)
+        else set()
+    )
+    bound = {binding.vnpu_id for binding in state.memory.bindings} if _is_cut(state, chip) else set()
+    strays = [
+        v
+        for v in foreign_vnpus(state.hardware.chips[chip], state.memory.slices)
+        if v.id not in offered | bound
+    ]
+    if strays:
+        named = listing([f"{vnpu.id} ({printable(vnpu.template)})" for vnpu in strays])
+        reason = f"{name} is in service, less the room of vNPU {named}, which npud did not create and cannot offer."
+        advice = "Destroy it with npu-smi if nothing needs it."
+    watching = "Its faults are harmless under the policy." if rating.level else "npud goes on watching it."
+    return Verdict(Status.IN_SERVICE, reason, watching, advice, topic=Topic.IN_SERVICE)
+
+
+def _is_cut(state: State, chip: PhysicalId) -> bool:
+    return bool(state.hardware.chips[chip].vnpus)
+
+
+def _separated(state: State, chip: PhysicalId, rating: Rating) -> Verdict:
+    name, escalation = state.hardware.name(chip), rating.escalation
+    if escalation is None:  # the policy gives the code itself this level
+        reason = sentence(f"{_trouble(state, chip, rating)}, and is withdrawn")
+        return Verdict(Status.SEPARATED, reason, _AFTER_THE_FAULT, _CALL_SUPPORT, True, Topic.NEEDS_PERSON)
+    next_step = "It stays out until it is released, or its serial number changes"
+    if escalation.release_s is not None:
+        next_step += f", or the fault has stayed away for {duration(escalation.release_s)}"
+    reason = sentence(f"{name} is separated, because {escalation.cause}")
+    advice = f"Have the card looked at, or release it with `npud uncordon {name}`."
+    return Verdict(Status.SEPARATED, reason, sentence(next_step), advice, True, Topic.NEEDS_PERSON)
+
+
+def _unreachable(state: State, chip: PhysicalId) -> Verdict:
+    name, advice = state.hardware.name(chip), _CALL_SUPPORT
+    if state.record(chip).unbooted:
+        reason = f"{name} did not boot after a reset, and needs a person."
+    else:
+        reason = sentence(
+            f"{name} does not answer, so it is withdrawn and not reset: {state.reading(chip).error}"
+        )
+    if chip in state.missing:
+        advice += f" If the card was taken out for good, run `npud uncordon {name}` to forget it."
+    next_step = "It returns by itself if it answers again."
+    return Verdict(Status.UNREACHABLE, reason, next_step, advice, True, Topic.NEEDS_PERSON)
+
+
+def _faulty(state: State, chip: PhysicalId, rating: Rating, at: Moment) -> Verdict:
+    """Withdrawn, with no reset under way."""
+    name, trouble, domain = (
+        state.hardware.name(chip),
+        _trouble(state, chip, rating),
+        state.hardware.domains[chip],
+    )
+    next_step, advice, stuck = _AFTER_THE_FAULT, _CALL_SUPPORT, True
+    if (escalation := rating.escalation) and escalation.release_s is not None:
+        next_step = f"It returns once the fault has stayed away for {duration(escalation.release_s)}."
+    if rating.level is None or not rating.level.resets:
+        clause = "that level is not one that a reset cures"
+        # A one-off event, or a fault that has ended and only serves its time, passes by itself.
+        stuck = any(fault.until is None and fault.listed for fault in state.record(chip).faults.values())
+    elif state.record(chip).cordons:
+        clause, advice = "it is cordoned", f"Run `npud uncordon {name}` or `npud reset {name}`."
+    elif clause := obstacle(state, domain):
+        stuck = rating.reset_at is not None and not state.memory.pauses
+        advice = "Remove that obstacle, or restart the server when its jobs allow."
+    elif clause := spent_budget(state, domain.chips, at):
+        advice = f"Try once more with `npud reset {name}`. {_CALL_SUPPORT}"
+        next_step += " npud tries again when the oldest attempt leaves the window."
+    else:
+        healing = rating.reset_at is not None and not at.reached(rating.reset_at)
+        when = f"after {duration(state.policy.heal_s)}" if healing else "when the driver is asked"
+        return Verdict(
+            Status.FAULTY,
+            sentence(f"{trouble}, and is withdrawn"),
+            f"A reset follows if it still stands {when}.",
+        )
+    reason = sentence(f"{trouble}, and is withdrawn but not reset, because {clause}")
+    topic = Topic.NEEDS_PERSON if stuck else Topic.WITHDRAWN
+    return Verdict(Status.FAULTY, reason, next_step, advice if stuck else "", stuck, topic)

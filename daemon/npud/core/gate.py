@@ -1,0 +1,80 @@
+"""Which starting containers PreStartContainer holds back, and for how long."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npud.core.idleness import is_fresh
+from npud.core.memory import Episode, Phase
+from npud.core.moment import Moment
+from npud.core.observations import GateOpened
+from npud.core.slices import unprepared
+from npud.core.state import Call, State, Wait
+from npud.core.words import chips_are, chips_phrase
+
+LOOK_S = 2  # how long a container may wait for fresh evidence, when the last says to let it through
+RETRY_GAP_S = 120  # a container that kubelet has not brought back by then is gone
+
+
+def on_opened(state: State, opened: GateOpened, now: float) -> State:
+    earlier = state.waits.get(opened.units)
+    since = earlier.since if earlier and now - earlier.seen_at < RETRY_GAP_S else now
+    waits = {units: wait for units, wait in state.waits.items() if now - wait.seen_at < RETRY_GAP_S}
+    return replace(
+        state,
+        calls={**state.calls, opened.call: Call(units=opened.units, opened_at=now)},
+        waits=waits | {opened.units: Wait(since=since, seen_at=now)},
+    )
+
+
+def on_abandoned(state: State, call: int) -> State:
+    return replace(state, calls={number: held for number, held in state.calls.items() if number != call})
+
+
+def keep_gate(state: State, at: Moment) -> tuple[State, list[int]]:
+    """Returns the calls to let through. From here on their containers count as running."""
+    if not state.calls:
+        return state, []
+    judged = {number: replace(call, reason=_hold(state, call, at)) for number, call in state.calls.items()}
+    passed = {number: call.units for number, call in judged.items() if not call.reason}
+    # A twin of a call that passes must not go on excusing the container.
+    numbers = [number for number, call in judged.items() if call.units in passed.values()]
+    return replace(
+        state,
+        calls={number: call for number, call in judged.items() if number not in numbers},
+        waits={units: wait for units, wait in state.waits.items() if units not in passed.values()},
+        kubelet=replace(state.kubelet, unstarted=state.kubelet.unstarted.difference(*passed.values())),
+    ), numbers
+
+
+def _hold(state: State, call: Call, at: Moment) -> str:
+    """Why the container must wait, as a clause. Empty lets it start."""
+    own = state.chips_behind(call.units)
+    episodes = [e for e in state.memory.episodes if own is None or not own.isdisjoint(e.chips)]
+    for episode in episodes:
+        if episode.phase.committed:
+            return f"{chips_are(episode.chips)} being reset"
+    if own is None or state.memory.pauses:
+        return ""
+    unsure = state.amnesiac and not all(state.reading(chip).checked for chip in own)
+    if unsure and not at.reached(state.started_at + state.settings.boot_timeout_s):
+        return "its chips may be in a reset that the lost journal knew of"
+    wait = state.waits.get(call.units)
+    if at.reached((wait.since if wait else call.opened_at) + state.settings.gate_timeout_s):
+        return unprepared(state, call.units) if not at.reached(call.opened_at + LOOK_S) else ""
+    for episode in episodes:
+        if _helps_the_reset(state, episode, call, at, own_fault=not own.isdisjoint(episode.targets)):
+            return f"{chips_phrase(episode.chips)} will be reset first"
+    return unprepared(state, call.units)
+
+
+def _helps_the_reset(state: State, episode: Episode, call: Call, at: Moment, *, own_fault: bool) -> bool:
+    def looking() -> bool:
+        return not is_fresh(state, episode, call.opened_at) and not at.reached(call.opened_at + LOOK_S)
+
+    if episode.phase is Phase.DEFERRED:
+        # If this container was all that blocked, fresh evidence puts the fence back up.
+        return at.reached(episode.not_before) and looking()
+    # Where other jobs work on, the reset is far off, and a container on sound chips may as well work too.
+    quiet = all(state.reading(chip).processes == () for chip in episode.chips)
+    return own_fault or quiet or looking()

@@ -1,0 +1,111 @@
+"""Whether a domain is idle. A wrong yes here kills a running job, so not knowing counts as busy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from npud.core.memory import Chips, Episode, Pod
+from npud.core.observations import Failure
+from npud.core.snapshot import Blocker, Holder, Tenant
+from npud.core.state import State
+from npud.core.words import chips_phrase, printable
+from npuhal.model import PhysicalId
+
+
+def is_idle(state: State, episode: Episode, since: float) -> bool:
+    """Nothing blocks, and all the evidence for that was gathered after `since`."""
+    return is_fresh(state, episode, since) and not blockers(state, episode)
+
+
+def is_fresh(state: State, episode: Episode, since: float) -> bool:
+    return (
+        state.kubelet.usage_at >= max(since, state.kubelet.since)
+        and all(state.reading(chip).processes_at >= since for chip in episode.chips)
+        # The fault must still stand.
+        and all(state.reading(chip).health_at >= since for chip in episode.targets)
+    )
+
+
+def fence_holds(state: State, chips: Chips) -> bool:
+    """Kubelet has confirmed that it will give none of these chips away."""
+    allocatable = state.kubelet.usage.allocatable if state.kubelet.usage else None
+    if not isinstance(allocatable, frozenset) or state.kubelet.usage_at < state.kubelet.since:
+        return False
+    return not any(state.tenancy.standing.get(unit) in chips for unit in allocatable)
+
+
+def blockers(state: State, episode: Episode) -> list[Blocker]:
+    chips = episode.chips
+    return [
+        *_unknown_usage(state),
+        *_pods(state, chips),
+        *_grants(state, chips),
+        *(blocker for chip in chips for blocker in _on_chip(state, chip)),
+    ]
+
+
+def _unknown_usage(state: State) -> Iterator[Blocker]:
+    kubelet = state.kubelet
+    # Before a registration, kubelet shows nothing allocatable, which looks like a confirmed fence.
+    if not state.hardware.resources <= kubelet.connected:
+        yield Blocker(text="a registration with kubelet")
+    elif kubelet.error:
+        yield Blocker(text=f"kubelet to say which chips are in use ({kubelet.error})")
+    elif kubelet.usage and isinstance(kubelet.usage.allocatable, Failure):
+        yield Blocker(text=f"kubelet to confirm the withdrawal ({printable(kubelet.usage.allocatable.text)})")
+
+
+def _pods(state: State, chips: Chips) -> Iterator[Blocker]:
+    excused = excused_holders(state)
+    held: dict[Pod, set[PhysicalId]] = {}
+    for tenant in state.tenancy.tenants:
+        pod = tenant.holder.pod
+        if tenant.chips is None:
+            yield Blocker(text=f"pod {printable(str(pod))}, whose chips are not known", pod=pod)
+        elif tenant.holder not in excused and (shared := tenant.chips.intersection(chips)):
+            held.setdefault(pod, set()).update(shared)
+    for pod, on in held.items():
+        text = f"pod {printable(str(pod))} on {chips_phrase(on)}"
+        if refusal := state.evictions.get(pod):
+            text += f" (its eviction was refused: {refusal})"
+        yield Blocker(text=text, chips=tuple(sorted(on)), pod=pod)
+
+
+def _grants(state: State, chips: Chips) -> Iterator[Blocker]:
+    for units in state.grants:
+        granted = state.chips_behind(units)
+        on = tuple(sorted(chips if granted is None else granted.intersection(chips)))
+        if on:
+            yield Blocker(text=f"a new pod that was just given {chips_phrase(on)}", chips=on)
+
+
+def _on_chip(state: State, chip: PhysicalId) -> Iterator[Blocker]:
+    reading = state.reading(chip)
+    if isinstance(reading.processes, Failure):
+        text = f"the driver to list the processes on chip {chip} ({printable(reading.processes.text)})"
+        yield Blocker(text=text, chips=(chip,))
+    elif reading.processes:
+        for process in reading.processes:
+            yield Blocker(text=f"process {process.pid} on chip {chip}", chips=(chip,), pid=process.pid)
+    elif reading.error:
+        yield Blocker(text=f"chip {chip} to answer a health query ({reading.error})", chips=(chip,))
+
+
+def excused_holders(state: State) -> frozenset[Holder]:
+    """The containers that cannot be running, because they or their pod wait at the gate."""
+    excused: set[Holder] = set()
+    for units in {call.units for call in state.calls.values()}:
+        pods = {t.holder.pod for t in state.tenancy.tenants if t.holder.units == units}
+        if len(pods) == 1:
+            excused.update(
+                tenant.holder
+                for tenant in state.tenancy.tenants
+                if tenant.holder.pod in pods and _stands_still(state, tenant, units)
+            )
+    return frozenset(excused)
+
+
+def _stands_still(state: State, tenant: Tenant, waiting: frozenset[str]) -> bool:
+    """Two containers of a pod share an id only if one is an init container, so they never run together."""
+    units = tenant.holder.units
+    return not units.isdisjoint(waiting) or units <= state.kubelet.unstarted

@@ -1,0 +1,255 @@
+"""What the edges should be doing, as a function of the state.
+
+A want says how often a job is due, and whether a run from before some moment is too old. The loop
+starts each job that is due and not already running, and the job's result comes back as an observation.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from npud.core.idleness import blockers, fence_holds
+from npud.core.memory import Chips, Episode, Memory, Phase, Pod, Slice
+from npud.core.moment import Moment
+from npud.core.observations import Failure
+from npud.core.obstacles import recent_attempts
+from npud.core.settings import Evict, HotReset
+from npud.core.slices import needs_share_mode, vnpu_work
+from npud.core.state import NEVER, State
+from npuhal.model import PhysicalId, ResetPlan
+
+DRAIN_POLL_S = 0.4  # kubelet has no watch, and allows 100 calls a second to all its clients together
+BOOT_POLL_S = 0.25
+RETRY_S = 5
+NETWORK_POLL_S = 30
+VNPU_POLL_S = 15
+INVENTORY_POLL_S = 300  # each costs a new process
+INCOMPLETE_INVENTORY_POLL_S = 10
+SAVE_GAP_S = 0.02
+
+
+@dataclass(frozen=True)
+class ReadInventory:
+    pass
+
+
+@dataclass(frozen=True)
+class WatchEvents:
+    pass
+
+
+@dataclass(frozen=True)
+class ReadHealth:
+    chip: PhysicalId
+
+
+@dataclass(frozen=True)
+class ReadNetwork:
+    chip: PhysicalId
+
+
+@dataclass(frozen=True)
+class ReadProcesses:
+    chip: PhysicalId
+
+
+@dataclass(frozen=True)
+class ReadBoot:
+    chip: PhysicalId
+
+
+@dataclass(frozen=True)
+class SetShareMode:
+    chip: PhysicalId
+
+
+@dataclass(frozen=True)
+class SyncVnpus:
+    """Destroy, create, then list. One runs on a chip at a time, whatever its work."""
+
+    chip: PhysicalId
+    destroy: tuple[Slice, ...] = field(compare=False)
+    create: tuple[Slice, ...] = field(compare=False)
+
+
+@dataclass(frozen=True)
+class ResetDomain:
+    plan: ResetPlan
+    decided_at: float  # tells one attempt from the next
+
+
+@dataclass(frozen=True)
+class ReleaseDriver:
+    pass
+
+
+@dataclass(frozen=True)
+class ReadUsage:
+    confirm: bool = field(compare=False)  # ask what is allocatable too
+
+
+@dataclass(frozen=True)
+class EvictPod:
+    pod: Pod
+
+
+@dataclass(frozen=True)
+class SaveLogs:
+    chips: Chips
+    faulty: Chips = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Save:
+    memory: Memory = field(compare=False)
+
+
+Query = (
+    ReadInventory
+    | WatchEvents
+    | ReadHealth
+    | ReadNetwork
+    | ReadProcesses
+    | ReadBoot
+    | SetShareMode
+    | SyncVnpus
+)
+Job = Query | ResetDomain | ReleaseDriver | ReadUsage | EvictPod | SaveLogs | Save
+
+
+@dataclass(frozen=True)
+class Want:
+    job: Job
+    every_s: float = math.inf
+    after: float = NEVER
+
+    def due_at(self, last_started: float | None) -> float:
+        if last_started is None:
+            return NEVER
+        # The gap keeps a storm of events from becoming a storm of queries.
+        return last_started + (min(self.every_s, 0.02) if last_started < self.after else self.every_s)
+
+
+def wants(state: State, at: Moment) -> Iterator[Want]:
+    if state.memory != state.saved or state.save_error:
+        yield Want(Save(state.memory), RETRY_S if state.save_error else SAVE_GAP_S)
+    if state.kubelet.connected:
+        yield _usage(state)
+    for episode in state.memory.episodes:
+        yield from _for_reset(state, episode, at) if episode.phase.down else _for_drain(state, episode)
+    resetting = any(episode.phase.down for episode in state.memory.episodes)
+    if state.memory.pauses:
+        if not resetting and not state.driver_released:
+            yield Want(ReleaseDriver(), 1)
+        return
+    if not resetting or not state.hardware.chips:
+        yield _inventory(state)
+    if state.hardware.chips and (state.inventory_tried or resetting):
+        yield Want(WatchEvents(), RETRY_S)
+        for chip in state.hardware.chips:
+            if not state.is_down(chip):
+                yield from _for_chip(state, chip)
+
+
+def _inventory(state: State) -> Want:
+    if state.inventory_at is None:
+        return Want(ReadInventory(), 1)
+    silent = state.memory.inventory and state.memory.inventory.silent_cards
+    incomplete = silent or state.missing or "driver" in state.problems
+    return Want(ReadInventory(), INCOMPLETE_INVENTORY_POLL_S if incomplete else INVENTORY_POLL_S)
+
+
+def _usage(state: State) -> Want:
+    waiting = [episode for episode in state.memory.episodes if not episode.phase.down]
+    every_s = min(state.settings.poll_s, RETRY_S)
+    if state.grants or any(episode.phase.fenced for episode in waiting):
+        every_s = DRAIN_POLL_S
+    elif waiting or state.memory.slices:
+        every_s = min(every_s, 1)
+    moments = [
+        state.kubelet.since,
+        state.kubelet.wanted_at,
+        *(_asks_afresh(state, episode) for episode in waiting),
+    ]
+    # A grant is looked for a little later, when kubelet has had the time to record it.
+    if any(grant.at > state.kubelet.usage_at for grant in state.grants.values()):
+        every_s = 0.1
+    if (
+        any(e.phase is Phase.DRAINING and not fence_holds(state, e.chips) for e in waiting)
+        and not state.kubelet.error
+    ):
+        every_s = 0.1
+    unasked = state.kubelet.too_old is None and state.settings.hot_reset is not HotReset.OFF
+    return Want(ReadUsage(confirm=bool(waiting) or unasked), every_s, max(moments))
+
+
+def _asks_afresh(state: State, episode: Episode) -> float:
+    """A new phase, and a container that arrives at the gate, each need evidence of their own."""
+    return max([episode.since, *(call.opened_at for call in state.calls.values())])
+
+
+def _for_chip(state: State, chip: PhysicalId) -> Iterator[Want]:
+    reading, model = state.reading(chip), state.hardware.layout.models[chip]
+    retry_s = min(state.settings.poll_s, RETRY_S)
+    if state.record(chip).unbooted:
+        yield Want(ReadBoot(chip), retry_s)
+        return
+    episode = state.episode_on(chip)
+    after = max(reading.valid_from, reading.recheck_at)
+    if episode and chip in episode.targets:
+        after = max(after, _asks_afresh(state, episode))
+    every_s = retry_s if reading.error else state.settings.poll_s
+    yield Want(ReadHealth(chip), every_s if reading.checked or reading.unreachable else 1, after)
+    if not reading.checked:
+        return
+    if model.has_network and not isinstance(reading.network, Failure):
+        yield Want(
+            ReadNetwork(chip), retry_s if reading.network is False else NETWORK_POLL_S, reading.valid_from
+        )
+    if needs_share_mode(state, chip):
+        yield Want(SetShareMode(chip), retry_s, reading.valid_from)
+    if model.templates and not isinstance(reading.vnpus_read, Failure):
+        destroy, create = vnpu_work(state, chip)
+        every_s = (1 if reading.vnpu_error else 0.02) if destroy or create else VNPU_POLL_S
+        yield Want(SyncVnpus(chip, destroy, create), every_s, reading.valid_from)
+
+
+def _for_drain(state: State, episode: Episode) -> Iterator[Want]:
+    if state.memory.pauses or episode.phase is Phase.RECORDING:
+        return
+    if episode.phase is Phase.SAVING_LOGS:
+        yield Want(SaveLogs(episode.chips, episode.targets), after=episode.since)
+    blocking = blockers(state, episode)
+    held = {chip for blocker in blocking if blocker.pod for chip in blocker.chips}
+    for chip in episode.chips:
+        # Watch closely only a process that is all that blocks its chip, or that a waiting container depends on.
+        in_the_way = state.reading(chip).processes != () and chip not in held
+        every_s = DRAIN_POLL_S if in_the_way and episode.phase.fenced else 1 if state.calls else RETRY_S
+        yield Want(ReadProcesses(chip), every_s, _asks_afresh(state, episode))
+    evict = state.settings.evict
+    # Evicting before the fence holds would only bring the replacement onto the same chips.
+    if evict is Evict.NONE or episode.phase is not Phase.DRAINING or not fence_holds(state, episode.chips):
+        return
+    for blocker in blocking:
+        doomed = episode.chips if evict is Evict.BLOCKERS else episode.targets
+        if (
+            blocker.pod
+            and state.evictions.get(blocker.pod) != ""
+            and not set(doomed).isdisjoint(blocker.chips)
+        ):
+            yield Want(EvictPod(blocker.pod), RETRY_S)
+
+
+def _for_reset(state: State, episode: Episode, at: Moment) -> Iterator[Want]:
+    if episode.phase is Phase.RESETTING:
+        # On A3 the in-band call reports success whatever happens, so only a failed attempt shows its failure.
+        failed_before = any(attempt.failed for attempt in recent_attempts(state, episode.chips, at)[-2:])
+        plan = state.hardware.domains[episode.chips[0]].plan(episode.targets, out_of_band=failed_before)
+        yield Want(ResetDomain(plan, episode.since))
+    elif booting := [chip for chip in episode.chips if not state.reading(chip).booted]:
+        yield from (Want(ReadBoot(chip), BOOT_POLL_S, episode.since) for chip in booting)
+    else:
+        unchecked = (chip for chip in episode.chips if not state.reading(chip).checked)
+        yield from (Want(ReadHealth(chip), 1, episode.since) for chip in unchecked)

@@ -1,0 +1,66 @@
+"""Whether a domain may be reset at all: the mode, the hardware and the budget."""
+
+from __future__ import annotations
+
+from npud.core.hardware import foreign_vnpus
+from npud.core.memory import Attempt, Chips
+from npud.core.moment import Moment
+from npud.core.settings import HotReset
+from npud.core.state import State
+from npud.core.words import duration
+from npuhal.layout import Domain, Use
+
+
+def obstacle(state: State, domain: Domain) -> str:
+    """Why not even an operator can have this domain reset, as a clause. Empty if nothing is in the way."""
+    mode = state.settings.hot_reset
+    if mode is HotReset.OFF:
+        return "hot reset is off (-hotReset=-1)"
+    if domain.refusal:
+        return domain.refusal
+    if mode is HotReset.INFERENCE and _trains(state, domain):
+        return "this is a training server, which only -hotReset=2 resets"
+    if state.memory.pauses:
+        return "npud is paused"
+    if state.kubelet.too_old:
+        return "kubelet cannot confirm a withdrawal, which needs Kubernetes 1.23"
+    if state.save_error:
+        return f"the attempt cannot be recorded ({state.save_error})"
+    for chip in domain.chips:
+        name = state.hardware.name(chip)
+        if state.reading(chip).unreachable or state.record(chip).unbooted:
+            return f"{name} does not answer, so its processes cannot be read"
+        if foreign_vnpus(state.hardware.chips[chip], state.memory.slices):
+            return f"{name} has static vNPUs, which a reset would destroy"
+    return ""
+
+
+def _trains(state: State, domain: Domain) -> bool:
+    declared = state.settings.use or state.memory.labelled_use
+    uses = {state.hardware.layout.models[chip].use for chip in domain.chips}
+    return Use.TRAINING in uses or (Use.EITHER in uses and declared is Use.TRAINING)
+
+
+def recent_attempts(state: State, chips: Chips, at: Moment) -> list[Attempt]:
+    """Oldest first. An attempt that names no chip stands for a lost journal, and counts for every domain."""
+    return [
+        attempt
+        for attempt in state.memory.attempts
+        if (not attempt.chips or not set(chips).isdisjoint(attempt.chips))
+        and not at.reached(attempt.at + state.settings.reset_window_s)
+    ]
+
+
+def spent_budget(state: State, chips: Chips, at: Moment) -> str:
+    settings = state.settings
+    if len(recent_attempts(state, chips, at)) < settings.reset_attempts:
+        return ""
+    return f"the budget of {settings.reset_attempts} reset attempts in {duration(settings.reset_window_s)} is spent"
+
+
+def backoff_ends(state: State, chips: Chips, at: Moment) -> float:
+    attempts = recent_attempts(state, chips, at)
+    if not attempts:
+        return 0
+    pause_s = min(state.settings.reset_backoff_s * 2.0 ** (len(attempts) - 1), state.settings.reset_window_s)
+    return (attempts[-1].ended_at or attempts[-1].at) + pause_s

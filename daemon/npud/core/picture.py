@@ -1,0 +1,191 @@
+"""Draws the snapshot from the state, and turns each change of a reason into a notice."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from npud.core.binding import room_on
+from npud.core.explain import Verdict, chip_verdict, episode_verdict
+from npud.core.idleness import blockers
+from npud.core.memory import Chips, Notice, Topic
+from npud.core.moment import Moment
+from npud.core.obstacles import obstacle, recent_attempts, spent_budget
+from npud.core.rating import Rating
+from npud.core.readings import rating_of
+from npud.core.snapshot import Blocker, ChipView, DomainView, Offer, Snapshot, Status, Tenant
+from npud.core.state import State, Told
+from npuhal.layout import Domain
+from npuhal.model import PhysicalId
+
+MAX_HISTORY = 256
+_FAULT_TOPICS = (Topic.FAULT_RAISED, Topic.FAULT_ENDED, Topic.FAULT_ONE_OFF)
+
+
+def draw(state: State, at: Moment) -> tuple[State, Snapshot, tuple[Notice, ...]]:
+    episodes = state.memory.episodes
+    blocking = {e.chips: [] if e.phase.down else blockers(state, e) for e in episodes}
+    shared: dict[PhysicalId, Verdict] = {}
+    for episode in episodes:
+        shared |= dict.fromkeys(episode.chips, episode_verdict(state, episode, blocking[episode.chips], at))
+    ratings = {chip: rating_of(state, chip) for chip in state.hardware.chips}
+    verdicts = {
+        chip: chip_verdict(state, chip, rating, shared.get(chip), at) for chip, rating in ratings.items()
+    }
+    tenants = _tenants(state)
+    on_chip: dict[PhysicalId, list[Tenant]] = {chip: [] for chip in ratings}
+    for tenant in tenants:
+        for chip in (tenant.chips or frozenset()).intersection(on_chip):
+            on_chip[chip].append(tenant)
+    if state.ready:
+        state = _tell(state, verdicts, on_chip, at.now)
+    notices = state.outbox
+    if notices:
+        kept = (n for n in notices if n.topic not in _FAULT_TOPICS or (n.level and n.level.withdraws))
+        state = replace(state.remembering(history=(*state.memory.history, *kept)[-MAX_HISTORY:]), outbox=())
+    chips = {chip: _chip_view(state, chip, ratings[chip], verdicts[chip], on_chip[chip]) for chip in ratings}
+    snapshot = Snapshot(
+        ready=state.ready,
+        inventory=state.memory.inventory,
+        chips=chips,
+        domains=tuple(
+            _domain_view(state, d, blocking.get(d.chips, ()), at) for d in state.hardware.layout.domains
+        ),
+        offers=_offers(state, chips),
+        registered=state.kubelet.connected,
+        tenants=tenants if state.kubelet.usage else None,
+        bindings=state.memory.bindings,
+        pauses=state.memory.pauses,
+        driver_released=state.driver_released,
+        problems=tuple(state.problems.values()),
+        history=state.memory.history,
+    )
+    return state, snapshot, notices
+
+
+def _tenants(state: State) -> tuple[Tenant, ...]:
+    waiting = {call.units: call.reason for call in state.calls.values()}
+    if not waiting:
+        return state.tenancy.tenants
+    return tuple(
+        replace(tenant, waiting=waiting.get(tenant.holder.units, "")) for tenant in state.tenancy.tenants
+    )
+
+
+def _tell(
+    state: State,
+    verdicts: Mapping[PhysicalId, Verdict],
+    tenants: Mapping[PhysicalId, list[Tenant]],
+    now: float,
+) -> State:
+    """Chips that share a sentence share its notice."""
+    told, returns = dict(state.told), dict(state.returns)
+    news: dict[str, list[PhysicalId]] = {}
+    for chip, verdict in verdicts.items():
+        before = told.get(chip)
+        if before and (before.status, before.sentence) == (verdict.status, verdict.reason):
+            continue
+        since = before.since if before and before.status is verdict.status else now
+        told[chip] = Told(verdict.status, since, verdict.reason)
+        if verdict.status not in (Status.IN_SERVICE, Status.CHECKING):
+            returns.pop(chip, None)
+        reading = state.reading(chip)
+        # A chip that is sound at the start, or whose first answer is on its way, is no news.
+        passing = verdict.status is Status.CHECKING and not reading.error and reading.shared is False
+        if not passing and (before or verdict.topic is not Topic.IN_SERVICE):
+            news.setdefault(verdict.reason, []).append(chip)
+    said = {notice.sentence for notice in state.outbox}
+    notices = [
+        Notice(
+            at=now,
+            topic=verdicts[chips[0]].topic,
+            sentence=reason,
+            chips=tuple(chips),
+            pods=tuple(dict.fromkeys(tenant.holder.pod for chip in chips for tenant in tenants[chip])),
+            warning=verdicts[chips[0]].topic not in (Topic.IN_SERVICE, Topic.BOOTING),
+        )
+        for reason, chips in news.items()
+        if reason not in said
+    ]
+    return replace(state, told=told, returns=returns).saying(*notices)
+
+
+def _chip_view(
+    state: State, chip: PhysicalId, rating: Rating, verdict: Verdict, tenants: list[Tenant]
+) -> ChipView:
+    hardware, reading, record = state.hardware, state.reading(chip), state.record(chip)
+    waits = state.episode_on(chip) is not None
+    return ChipView(
+        chip=hardware.chips[chip],
+        name=hardware.name(chip),
+        resource=hardware.namings[chip].resource,
+        model=hardware.layout.models[chip],
+        domain=hardware.domains[chip].chips,
+        group=_group(state, chip),
+        status=verdict.status,
+        since=state.told[chip].since if chip in state.told else state.started_at,
+        reason=verdict.reason,
+        next_step=verdict.next_step,
+        advice=verdict.advice,
+        broken=rating.stops_jobs or verdict.status is Status.UNREACHABLE,
+        needs_person=verdict.needs_person,
+        severity=reading.severity,
+        level=rating.level,
+        faults=rating.faults,
+        escalations=record.escalations,
+        cordons=record.cordons,
+        network_level=rating.network_level,
+        network_probe=reading.network if isinstance(reading.network, bool) else None,
+        tenants=tuple(tenants),
+        processes=reading.processes if waits and isinstance(reading.processes, tuple) else None,
+    )
+
+
+def _group(state: State, chip: PhysicalId) -> Chips:
+    return next((group for group in state.hardware.layout.groups if chip in group), (chip,))
+
+
+def _domain_view(state: State, domain: Domain, blocking: Sequence[Blocker], at: Moment) -> DomainView:
+    episode = state.episode_on(domain.chips[0])
+    in_the_way = "" if episode else obstacle(state, domain) or spent_budget(state, domain.chips, at)
+    return DomainView(
+        chips=domain.chips,
+        phase=episode.phase if episode else None,
+        began=episode.began if episode else None,
+        requested=bool(episode and episode.requested),
+        blockers=tuple(blocking),
+        attempts_left=max(0, state.settings.reset_attempts - len(recent_attempts(state, domain.chips, at))),
+        not_before=episode.not_before if episode and not at.reached(episode.not_before) else None,
+        drain_until=episode.drain_until if episode and episode.phase.fenced else None,
+        obstacle=in_the_way,
+    )
+
+
+def _offers(state: State, chips: Mapping[PhysicalId, ChipView]) -> dict[str, tuple[Offer, ...]]:
+    offering, tenancy = state.settings.offering, state.tenancy
+    serving = {chip for chip, view in chips.items() if view.status is Status.IN_SERVICE}
+    # Volcano shuns a node whose counts disagree, so a job that may finish on a doubtful chip keeps its ids.
+    finishing = {
+        chip
+        for chip, view in chips.items()
+        if offering.tokens
+        and view.status is Status.FAULTY
+        and not view.broken
+        and not _is_fenced(state, chip)
+    }
+    spare = Counter({chip: room_on(state, chip)[0] for chip in serving} if offering.dynamic_vnpus else {})
+    offers: dict[str, list[Offer]] = {}
+    for unit in state.hardware.units.values():
+        chip, bound = tenancy.standing[unit.id], unit.id in tenancy.bindings
+        healthy = chip in serving or (bound and chip in finishing)
+        if healthy and offering.dynamic_vnpus and not bound:
+            spare[chip] -= 1  # cores under a stray vNPU are not there to give
+            healthy = spare[chip] >= 0
+        offers.setdefault(unit.resource, []).append(Offer(unit, chip, healthy))
+    return {resource: tuple(listed) for resource, listed in offers.items()}
+
+
+def _is_fenced(state: State, chip: PhysicalId) -> bool:
+    episode = state.episode_on(chip)
+    return episode is not None and episode.phase.fenced

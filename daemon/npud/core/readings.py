@@ -1,0 +1,213 @@
+"""Takes in what the driver says."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npud.core import faults
+from npud.core.hardware import merge_inventories, was_replaced
+from npud.core.memory import Attempt, Episode, Notice, Phase, Record, Topic
+from npud.core.observations import BootRead, Failure, HealthRead, InventoryRead, NetworkRead, ProcessesRead
+from npud.core.policy import code_text
+from npud.core.rating import Rating, rate
+from npud.core.state import State
+from npud.core.words import printable, sentence
+from npuhal.model import Assertion, FaultEvent, Health, Inventory, PhysicalId, Severity
+
+# A chip is given up once two polls or more have failed over this long, so one bad poll costs nothing.
+UNREACHABLE_AFTER_S = 9
+
+
+def rating_of(state: State, chip: PhysicalId) -> Rating:
+    return rate(state.record(chip), state.reading(chip).severity, state.policy)
+
+
+def with_faults(state: State, chip: PhysicalId, record: Record, now: float) -> State:
+    """Store a chip's record, and tell of each fault that came or went."""
+    before = state.record(chip)
+    after = state.with_record(chip, record)
+    if before.faults.keys() == record.faults.keys():
+        return after
+    came = [view for view in rating_of(after, chip).faults if view.code not in before.faults]
+    went = [
+        view
+        for view in rating_of(state, chip).faults
+        if view.code not in record.faults and before.faults[view.code].until is None
+    ]
+    for view in came + went:
+        if view in went:
+            topic, verb = Topic.FAULT_ENDED, "no longer reports fault"
+        elif record.faults[view.code].until is None:
+            topic, verb = Topic.FAULT_RAISED, "reports fault"
+        else:
+            topic, verb = Topic.FAULT_ONE_OFF, "reports one-off event"
+        said = f"{state.hardware.name(chip)} {verb} {code_text(view.code)} ({view.level})"
+        after = after.saying(
+            Notice(
+                at=now,
+                topic=topic,
+                sentence=sentence(f"{said}: {view.text}" if view.text else said),
+                chips=(chip,),
+                warning=view in came and view.level.withdraws,
+                code=view.code,
+                level=view.level,
+            )
+        )
+    return after
+
+
+def on_event(state: State, event: FaultEvent, now: float) -> State:
+    chip = event.chip
+    # A chip under reset raises all manner of things. The check after its boot decides.
+    if chip not in state.hardware.chips or not state.may_query(chip):
+        return state
+    if event.code == faults.RESET_FINISHED:
+        return state.with_reading(chip, recheck_at=now)
+    before = state.record(chip)
+    record = faults.after_event(before, event, state.policy, now, state.settings.poll_s)
+    if event.assertion is Assertion.RAISED:
+        raised_at = {**state.reading(chip).raised_at, event.code: now}
+        state = state.with_reading(
+            chip, raised_at={c: at for c, at in raised_at.items() if c in record.faults}
+        )
+    if record != before or event.code not in record.faults:
+        state = state.with_reading(chip, recheck_at=now)
+    return with_faults(state, chip, record, now)
+
+
+def on_health(state: State, read: HealthRead, now: float) -> State:
+    reading = state.reading(read.chip)
+    if (
+        read.asked_at < reading.valid_from
+        or (read.chip not in state.hardware.chips
+        and not state.is_down(read.chip))
+    ):
+        return state
+    health = _believed(read.result)
+    if isinstance(health, Failure):
+        since = reading.failing_since
+        lost = reading.unreachable or (since is not None and now - since >= UNREACHABLE_AFTER_S)
+        return state.with_reading(
+            read.chip,
+            failing_since=read.asked_at if since is None else since,
+            # Keep the first words once the chip is out, or every poll could be news.
+            error=reading.error if reading.unreachable else printable(health.text),
+            unreachable=lost,
+            checked=reading.checked and not lost,
+            severity=None if lost else reading.severity,
+            shared=False if lost else reading.shared,
+        )
+    if reading.unreachable:
+        name = state.hardware.name(read.chip)
+        state = state.with_returns([read.chip], f"{name} answers again, and passed its health check.")
+    state = state.with_reading(
+        read.chip,
+        checked=True,
+        severity=health.severity,
+        health_at=read.asked_at,
+        failing_since=None,
+        error="",
+        unreachable=False,
+    )
+    newer = [code for code, at in reading.raised_at.items() if at >= read.asked_at]
+    return with_faults(
+        state, read.chip, faults.after_poll(state.record(read.chip), health, newer, state.policy, now), now
+    )
+
+
+def _believed(result: Health | Failure) -> Health | Failure:
+    """A chip whose heartbeat is lost is rated critical with no code. No reset cures that."""
+    if isinstance(result, Health) and result.severity >= Severity.MAJOR and not result.faults:
+        return Failure(f"the driver rates it {result.severity.name.lower()}, and gives no fault code")
+    return result
+
+
+def on_processes(state: State, read: ProcessesRead) -> State:
+    if read.asked_at < state.reading(read.chip).valid_from:
+        return state
+    return state.with_reading(read.chip, processes=read.result, processes_at=read.asked_at)
+
+
+def on_network(state: State, read: NetworkRead, now: float) -> State:
+    before = state.reading(read.chip).network
+    if isinstance(read.result, Failure) and not read.result.unsupported:
+        return state
+    state = state.with_reading(read.chip, network=read.result)
+    if (before is False) == (read.result is False):
+        return state
+    verdict = "fails its probe; the chip stays in service" if read.result is False else "works again"
+    said = f"The network port of {state.hardware.name(read.chip)} {verdict}."
+    return state.saying(
+        Notice(at=now, topic=Topic.NETWORK, sentence=said, chips=(read.chip,), warning=read.result is False)
+    )
+
+
+def on_boot(state: State, read: BootRead) -> State:
+    if read.asked_at < state.reading(read.chip).valid_from:
+        return state
+    booted = read.booted and not read.locked
+    state = state.with_reading(read.chip, booted=booted, locked=read.locked)
+    if read.locked:
+        state = state.with_reading(read.chip, locked_at=read.asked_at)
+    return state.with_record(read.chip, replace(state.record(read.chip), unbooted=False)) if booted else state
+
+
+def on_inventory(state: State, read: InventoryRead, now: float) -> State:
+    state = _follow_orphan(replace(state, inventory_tried=True), read.locked, now)
+    # With chips off the bus, a new process sees a machine that does not exist.
+    resetting = any(episode.phase.down for episode in state.memory.episodes)
+    if state.memory.pauses or (resetting and state.hardware.chips):
+        return state
+    if isinstance(read.result, Failure) or not read.result.chips:
+        cause = printable(read.result.text) if isinstance(read.result, Failure) else "it lists no chip"
+        return state.with_problem("driver", sentence(f"npud is waiting for the driver: {cause}"), now)
+    state = _adopt(state.with_problem("driver", "", now), read.result, now)
+    return state if state.inventory_at is not None else replace(state, inventory_at=now)
+
+
+def _adopt(state: State, read: Inventory, now: float) -> State:
+    known = state.hardware.chips
+    # Our own vNPU readings are in step with what we create; an inventory may have begun before that.
+    read = replace(
+        read,
+        chips=tuple(
+            replace(chip, vnpus=known[chip.id].vnpus) if state.reading(chip.id).vnpus_read is True else chip
+            for chip in read.chips
+        ),
+    )
+    merged = merge_inventories(state.memory.inventory, read)
+    for chip in merged.chips:
+        if chip.id in known and was_replaced(known[chip.id], chip):
+            state = _forget_past(state, chip.id, now)
+    missing = {chip.id for chip in merged.chips} - {chip.id for chip in read.chips}
+    state = replace(state, missing=frozenset(missing))
+    if merged != state.memory.inventory:
+        state = state.with_inventory(merged)
+    warnings = list(state.hardware.layout.warnings)
+    if merged.silent_cards:
+        warnings.append(f"The driver knows of {merged.silent_cards} more card(s), which do not answer.")
+    return state.with_problem("hardware", " ".join(warnings), now)
+
+
+def _forget_past(state: State, chip: PhysicalId, now: float) -> State:
+    """A new part owes nothing for the old one. A cordon is the operator's to lift."""
+    said = f"{state.hardware.name(chip)} has a new serial number, so its past faults are forgotten."
+    return (
+        state.with_record(chip, Record(cordons=state.record(chip).cordons))
+        .remembering(attempts=tuple(a for a in state.memory.attempts if chip not in a.chips))
+        .without_readings([chip], now)
+        .with_returns([chip], said)
+        .saying(Notice(at=now, topic=Topic.NODE, sentence=said, chips=(chip,)))
+    )
+
+
+def _follow_orphan(state: State, locked: frozenset[PhysicalId], now: float) -> State:
+    """A reset worker that the journal does not know of keeps its chips fenced all the same."""
+    chips = tuple(sorted(chip for chip in locked if not state.is_down(chip)))
+    if not chips or state.inventory_at is not None:
+        return state
+    return (
+        state.with_episode(Episode(chips=chips, phase=Phase.BOOTING, began=now, since=now))
+        .remembering(attempts=(*state.memory.attempts, Attempt(chips=chips, at=now)))
+        .without_readings(chips, now)
+    )

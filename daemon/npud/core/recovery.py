@@ -1,0 +1,208 @@
+"""A domain's way from a fault to its reset. `booting.py` takes it from there back to service.
+
+    DRAINING -> (SAVING_LOGS) -> CONFIRMING -> (CLEARING) -> RECORDING -> RESETTING -> BOOTING
+      ^  |
+      |  v
+    DEFERRED
+
+Every phase before RESETTING checks again, at every step, that the reset is still wanted, still allowed
+and still safe, and falls back if not. So the step that enters RESETTING has seen every grant, and every
+container at the gate, that came before it; and the gate holds whatever comes after it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npud.core.idleness import blockers, fence_holds, is_fresh, is_idle
+from npud.core.memory import Attempt, Chips, Episode, Notice, Phase, Topic
+from npud.core.moment import Moment
+from npud.core.observations import LogsSaved, ResetEnded
+from npud.core.obstacles import backoff_ends, obstacle, recent_attempts, spent_budget
+from npud.core.readings import rating_of
+from npud.core.settings import HotReset
+from npud.core.state import State
+from npud.core.words import chips_are, chips_phrase, duration, printable, sentence
+from npuhal.layout import Domain
+
+MAX_REFUSALS = 3  # in a row, before the peers return
+REFUSED_REST_S = 30 * 60  # how long they then stay
+SECOND_DRAIN_S = 30  # after a drain timeout, the peers are withdrawn only briefly
+LABEL_WAIT_S = 5  # for the node's label, which can make this a training server
+MAX_ATTEMPTS_KEPT = 4096
+
+
+def recover(state: State, at: Moment) -> State:
+    if not _knows_the_node(state, at):
+        return state
+    domains = state.hardware.layout.domains
+    for episode in state.memory.episodes:
+        if not episode.phase.down and all(episode.chips != domain.chips for domain in domains):
+            state = _refund(state, episode).without_episode(episode.chips)
+    for domain in domains:
+        if not any(map(state.is_down, domain.chips)):
+            state = _advance(state, domain, at)
+    return state
+
+
+def _knows_the_node(state: State, at: Moment) -> bool:
+    """A domain is never taken from the journal's inventory alone."""
+    if state.memory.pauses:
+        return True  # nothing can begin, and what has begun must end
+    settings = state.settings
+    needs_label = settings.awaits_label and settings.use is None and settings.hot_reset is HotReset.INFERENCE
+    labelled = not needs_label or state.node_read or at.reached(state.started_at + LABEL_WAIT_S)
+    return state.inventory_at is not None and labelled
+
+
+def faulty_chips(state: State, chips: Chips, at: Moment) -> Chips:
+    """Those whose faults ask for a reset now. An operator who cordons a chip wants it left as it is."""
+    due = ((chip, rating_of(state, chip).reset_at) for chip in chips if not state.record(chip).cordons)
+    return tuple(chip for chip, reset_at in due if reset_at is not None and at.reached(reset_at))
+
+
+def start_drain(state: State, episode: Episode, now: float) -> Episode:
+    """The drain's time runs from the end of any back-off."""
+    timeout_s = state.settings.drain_timeout_s
+    until = max(now, episode.not_before) + timeout_s if timeout_s else None
+    return replace(episode, phase=Phase.DRAINING, since=now, drain_until=until)
+
+
+def _advance(state: State, domain: Domain, at: Moment) -> State:
+    episode = state.episode_on(domain.chips[0])
+    faulty = faulty_chips(state, domain.chips, at)
+    if episode is None:
+        if not faulty or obstacle(state, domain) or spent_budget(state, domain.chips, at):
+            return state
+        episode = Episode(
+            chips=domain.chips,
+            phase=Phase.DRAINING,
+            began=at.now,
+            since=at.now,
+            targets=faulty,
+            not_before=backoff_ends(state, domain.chips, at),
+        )
+        return state.with_episode(start_drain(state, episode, at.now))
+    if not faulty and not episode.requested:
+        ended = not any(rating_of(state, chip).withdraws for chip in episode.targets)
+        return _call_off(
+            state, episode, "the fault ended" if ended else "no fault asks for it any more", at.now
+        )
+    budgeted = not episode.requested and episode.phase is not Phase.RECORDING
+    if clause := obstacle(state, domain) or (spent_budget(state, domain.chips, at) if budgeted else ""):
+        return _call_off(state, episode, clause, at.now)
+    targets = tuple(sorted({*faulty, *episode.targets})) if episode.requested else faulty
+    if targets != episode.targets and episode.phase is not Phase.RECORDING:
+        episode = replace(episode, targets=targets)
+        state = state.with_episode(episode)
+    if episode.phase is Phase.DEFERRED:
+        return _look_for_a_turn(state, episode, at)
+    if episode.phase is Phase.DRAINING:
+        return _drain(state, episode, bool(faulty), at)
+    return state if episode.phase is Phase.SAVING_LOGS else _commit(state, episode, at)
+
+
+def _look_for_a_turn(state: State, episode: Episode, at: Moment) -> State:
+    if not at.reached(episode.not_before) or not is_idle(state, episode, episode.since):
+        return state
+    until = at.now + min(SECOND_DRAIN_S, state.settings.drain_timeout_s or SECOND_DRAIN_S)
+    return state.with_episode(replace(episode, phase=Phase.DRAINING, since=at.now, drain_until=until))
+
+
+def _drain(state: State, episode: Episode, has_fault: bool, at: Moment) -> State:
+    idle = is_idle(state, episode, episode.since) and fence_holds(state, episode.chips)
+    if at.reached(episode.not_before) and idle:
+        unsaved = state.settings.saves_logs and not episode.logs_saved
+        return _enter(state, episode, Phase.SAVING_LOGS if unsaved else Phase.CONFIRMING, at.now)
+    if episode.drain_until is None or not at.reached(episode.drain_until):
+        return state
+    if not has_fault:
+        waited = duration(state.settings.drain_timeout_s)
+        return _call_off(state, episode, f"the chips were not idle within {waited}", at.now)
+    return _enter(state, replace(episode, requested=False), Phase.DEFERRED, at.now)
+
+
+def _commit(state: State, episode: Episode, at: Moment) -> State:
+    """CONFIRMING, CLEARING and RECORDING: one doubt, and it is back to draining."""
+    if blockers(state, episode) or not fence_holds(state, episode.chips):
+        return _enter(_refund(state, episode), episode, Phase.DRAINING, at.now)
+    if episode.phase is Phase.RECORDING:
+        if state.saved is None or episode not in state.saved.episodes:
+            return state
+        return _enter(state.without_readings(episode.chips, at.now), episode, Phase.RESETTING, at.now)
+    if not is_fresh(state, episode, episode.since):
+        return state
+    if any(state.hardware.chips[chip].vnpus for chip in episode.chips):
+        if episode.phase is Phase.CONFIRMING:
+            return _enter(state, episode, Phase.CLEARING, at.now)
+        stuck = next(filter(None, (state.reading(chip).vnpu_error for chip in episode.chips)), "")
+        return _refuse(state, episode, stuck, at.now) if stuck else state
+    alive = [a for a in state.memory.attempts if a.at > at.now - state.settings.reset_window_s]
+    state = state.remembering(attempts=(*alive[-MAX_ATTEMPTS_KEPT:], Attempt(chips=episode.chips, at=at.now)))
+    return _enter(state, episode, Phase.RECORDING, at.now)
+
+
+def _enter(state: State, episode: Episode, phase: Phase, now: float) -> State:
+    return state.with_episode(replace(episode, phase=phase, since=now))
+
+
+def _refund(state: State, episode: Episode) -> State:
+    """Take back an attempt that is known never to have reached the chips."""
+    if episode.phase not in (Phase.RECORDING, Phase.RESETTING):
+        return state
+    return state.remembering(
+        attempts=tuple(a for a in state.memory.attempts if a.ended_at is not None or a.chips != episode.chips)
+    )
+
+
+def _call_off(state: State, episode: Episode, clause: str, now: float) -> State:
+    said = sentence(f"the reset of {chips_phrase(episode.chips)} is called off, because {clause}")
+    state = _refund(state, episode).without_episode(episode.chips).with_returns(episode.chips, said)
+    return state.saying(Notice(at=now, topic=Topic.RESET_CALLED_OFF, sentence=said, chips=episode.chips))
+
+
+def _refuse(state: State, episode: Episode, cause: str, now: float) -> State:
+    """Nothing was reset, so nothing is spent. Something that we cannot see is in the way."""
+    said = sentence(f"{chips_are(episode.chips)} not reset, because the driver refused: {cause}")
+    state = _refund(state, episode).saying(
+        Notice(at=now, topic=Topic.RESET_REFUSED, sentence=said, chips=episode.chips, warning=True)
+    )
+    refused = replace(episode, refusals=episode.refusals + 1, error=cause)
+    if refused.refusals >= MAX_REFUSALS:
+        resting = replace(refused, requested=False, not_before=now + REFUSED_REST_S)
+        return _enter(state, resting, Phase.DEFERRED, now)
+    return state.with_episode(
+        start_drain(state, replace(refused, not_before=now + state.settings.reset_backoff_s), now)
+    )
+
+
+def on_reset_ended(state: State, ended: ResetEnded, now: float) -> State:
+    episode = state.episode_on(ended.chips[0])
+    if episode is None or episode.phase is not Phase.RESETTING:
+        return state
+    state = state.without_readings(episode.chips, now)
+    if ended.refused:
+        return _refuse(state, episode, printable(ended.error), now)
+    # A call that failed may still have taken the chips down, so they are checked all the same.
+    return _enter(state, replace(episode, error=printable(ended.error), refusals=0), Phase.BOOTING, now)
+
+
+def on_logs_saved(state: State, saved: LogsSaved, now: float) -> State:
+    if saved.error:
+        said = sentence(
+            f"the command before the reset of {chips_phrase(saved.chips)} failed: {printable(saved.error)}"
+        )
+        state = state.saying(Notice(at=now, topic=Topic.NODE, sentence=said, chips=saved.chips, warning=True))
+    episode = state.episode_on(saved.chips[0])
+    if episode is None or episode.phase is not Phase.SAVING_LOGS:
+        return state
+    return _enter(state, replace(episode, logs_saved=True), Phase.CONFIRMING, now)
+
+
+def attempt_number(state: State, episode: Episode, at: Moment) -> str:
+    """Of the attempt in flight."""
+    if episode.requested:
+        return "as an operator asked"
+    return (
+        f"attempt {max(1, len(recent_attempts(state, episode.chips, at)))} of {state.settings.reset_attempts}"
+    )

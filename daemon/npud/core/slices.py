@@ -1,0 +1,101 @@
+"""Dynamic vNPUs: which should exist, and which should go."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from npud.core.hardware import is_shared
+from npud.core.memory import Slice
+from npud.core.moment import Moment
+from npud.core.observations import Failure, VnpusRead
+from npud.core.state import State
+from npud.core.words import printable
+from npuhal.model import PhysicalId
+
+# A creation that hung, or that an earlier daemon began, can take effect late. Until then the id stays ours.
+LATE_CREATION_S = 300
+
+
+def tend_slices(state: State, at: Moment) -> State:
+    """Note when a vNPU loses its tenant, and forget one that never came to be."""
+    if not state.memory.slices:
+        return state
+    bound = {(binding.chips[0], binding.vnpu_id) for binding in state.memory.bindings}
+    kept = []
+    for piece in state.memory.slices:
+        if piece.orphaned_at is None:
+            kept.append(piece if (piece.chip, piece.id) in bound else replace(piece, orphaned_at=at.now))
+        elif (
+            exists(state, piece)
+            or state.reading(piece.chip).vnpus_read is not True
+            or not at.reached(piece.orphaned_at + LATE_CREATION_S)
+        ):
+            kept.append(piece)
+    return state.remembering(slices=tuple(kept))
+
+
+def exists(state: State, piece: Slice) -> bool:
+    chip = state.hardware.chips.get(piece.chip)
+    return chip is not None and any((v.id, v.template) == (piece.id, piece.template) for v in chip.vnpus)
+
+
+def vnpu_work(state: State, chip: PhysicalId) -> tuple[tuple[Slice, ...], tuple[Slice, ...]]:
+    """What to destroy on a chip, and then what to create."""
+    episode = state.episode_on(chip)
+    clearing = episode is not None and episode.phase.committed
+    ours = [piece for piece in state.memory.slices if piece.chip == chip]
+    destroy = tuple(p for p in ours if exists(state, p) and (clearing or p.orphaned_at is not None))
+    missing = [p for p in ours if not exists(state, p) and not clearing and p.orphaned_at is None]
+    # Recorded first, so that a crash leaks nothing. Without a journal, allocation goes on all the same.
+    recorded = state.saved.slices if state.saved else ()
+    return destroy, tuple(piece for piece in missing if piece in recorded or state.save_error)
+
+
+def on_vnpus(state: State, read: VnpusRead) -> State:
+    inventory = state.memory.inventory
+    if inventory is None or read.chip not in state.hardware.chips:
+        return state
+    if isinstance(read.result, Failure):
+        known = read.result if read.result.unsupported else state.reading(read.chip).vnpus_read
+        return state.with_reading(
+            read.chip, vnpus_read=known, vnpu_error=printable(read.error or read.result.text)
+        )
+    state = state.with_reading(read.chip, vnpus_read=True, vnpu_error=printable(read.error))
+    if read.destroyed:
+        gone = [p for p in state.memory.slices if p.chip == read.chip and p.id in read.destroyed]
+        state = state.remembering(
+            slices=tuple(p for p in state.memory.slices if p not in gone or p.orphaned_at is None)
+        )
+    if read.result == state.hardware.chips[read.chip].vnpus:
+        return state
+    chips = tuple(replace(c, vnpus=read.result) if c.id == read.chip else c for c in inventory.chips)
+    return state.with_inventory(replace(inventory, chips=chips))
+
+
+def needs_share_mode(state: State, chip: PhysicalId) -> bool:
+    shared = state.reading(chip).shared
+    model = state.hardware.layout.models.get(chip)
+    if model is None or not is_shared(model, state.settings.offering):
+        return False
+    return shared is False or (isinstance(shared, Failure) and not shared.unsupported)
+
+
+def unprepared(state: State, units: Collection[str]) -> str:
+    """What a container's chips still lack, as a clause. A reset takes vNPUs and share mode away."""
+    chips = state.chips_behind(units) or frozenset()
+    binding = state.tenancy.bindings.get(min(units))
+    for chip in sorted(chips):
+        reading = state.reading(chip)
+        if reading.unreachable:
+            continue  # waiting will not help
+        if needs_share_mode(state, chip):
+            return f"chip {chip} is not yet in share mode"
+        for piece in state.memory.slices:
+            if binding is None or piece.chip != chip:
+                continue
+            if piece.id == binding.vnpu_id and not exists(state, piece):
+                return f"vNPU {piece.id} is not yet created on chip {chip}"
+            if binding.vnpu_id is None and exists(state, piece):
+                return f"vNPU {piece.id} of an earlier pod is still on chip {chip}"
+    return ""

@@ -1,0 +1,200 @@
+"""All that the daemon knows. Immutable: every change returns a new state.
+
+Times that only say how fresh a reading is take no part in equality, so a poll that finds nothing new
+leaves the state equal, and the loop can stay asleep.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from npud.core.hardware import NO_HARDWARE, Hardware, hardware_of
+from npud.core.memory import Binding, Chips, Episode, Memory, Notice, Pod, Record, Topic
+from npud.core.observations import Failure, Usage
+from npud.core.policy import Policy
+from npud.core.settings import Settings
+from npud.core.snapshot import Status
+from npud.core.tenancy import Tenancy, chips_behind, tenancy_of
+from npuhal.model import Inventory, PhysicalId, Process, Severity
+
+NEVER = -math.inf
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What the driver has said of one chip since the last start, reset or pause."""
+
+    valid_from: float = NEVER  # an answer to an earlier question is void
+    checked: bool = False  # a health query has passed
+    severity: Severity | None = None
+    health_at: float = field(default=NEVER, compare=False)
+    recheck_at: float = NEVER  # an event asks for a poll
+    raised_at: Mapping[int, float] = field(default_factory=dict, compare=False)  # by fault code
+    failing_since: float | None = None
+    error: str = ""
+    unreachable: bool = False
+    processes: tuple[Process, ...] | Failure | None = None
+    processes_at: float = field(default=NEVER, compare=False)
+    network: bool | Failure | None = None
+    booted: bool = False
+    locked: bool = False  # by a reset worker
+    locked_at: float = field(default=NEVER, compare=False)
+    shared: bool | Failure = False
+    vnpus_read: bool | Failure = False
+    vnpu_error: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Kubelet:
+    connected: frozenset[str] = frozenset()
+    since: float = NEVER  # of this set of registrations; evidence from before it is void
+    usage: Usage | None = None  # the last that could be read
+    usage_at: float = field(default=NEVER, compare=False)
+    error: str = ""
+    wanted_at: float = NEVER  # an Allocate needs a reading from after this
+    too_old: bool | None = None  # to confirm a withdrawal; None until it has been asked
+    unstarted: frozenset[str] = frozenset()  # units that we granted, and have not yet let through the gate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grant:
+    """An Allocate that kubelet has yet to record."""
+
+    at: float
+    # The checkpoint's entries for these ids at that time, which prove nothing. None if not all are known.
+    stale: frozenset[tuple[str, str]] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call:
+    """An open PreStartContainer."""
+
+    units: frozenset[str]
+    opened_at: float
+    reason: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wait:
+    """One container's time at the gate, which spans kubelet's retries."""
+
+    since: float
+    seen_at: float
+
+
+@dataclass(frozen=True)
+class Told:
+    """What was last said of a chip."""
+
+    status: Status
+    since: float
+    sentence: str
+
+
+_BLANK_READING, _BLANK_RECORD = Reading(), Record()
+
+
+@dataclass(frozen=True, kw_only=True)
+class State:
+    settings: Settings
+    policy: Policy
+    started_at: float
+    memory: Memory
+    saved: Memory | None = None
+    save_error: str = ""
+    amnesiac: bool = False  # the journal could not be read, so a reset may be in flight
+    ready: bool = False
+    hardware: Hardware = NO_HARDWARE
+    tenancy: Tenancy = field(default_factory=Tenancy)
+    inventory_at: float | None = None  # of the first reading since the start or the last pause
+    inventory_tried: bool = False
+    missing: frozenset[PhysicalId] = frozenset()  # known, but not in the last inventory
+    driver_released: bool = False
+    readings: Mapping[PhysicalId, Reading] = field(default_factory=dict)
+    node_read: bool = False
+    kubelet: Kubelet = field(default_factory=Kubelet)
+    grants: Mapping[frozenset[str], Grant] = field(default_factory=dict)
+    calls: Mapping[int, Call] = field(default_factory=dict)
+    waits: Mapping[frozenset[str], Wait] = field(default_factory=dict)
+    evictions: Mapping[Pod, str] = field(default_factory=dict)  # the last refusal; empty once accepted
+    problems: Mapping[str, str] = field(default_factory=dict)
+    returns: Mapping[PhysicalId, str] = field(default_factory=dict)  # why a chip is back in service
+    told: Mapping[PhysicalId, Told] = field(default_factory=dict)
+    outbox: tuple[Notice, ...] = ()
+
+    def reading(self, chip: PhysicalId) -> Reading:
+        return self.readings.get(chip, _BLANK_READING)
+
+    def record(self, chip: PhysicalId) -> Record:
+        return self.memory.records.get(chip, _BLANK_RECORD)
+
+    def episode_on(self, chip: PhysicalId) -> Episode | None:
+        return next((episode for episode in self.memory.episodes if chip in episode.chips), None)
+
+    def is_down(self, chip: PhysicalId) -> bool:
+        return any(episode.phase.down and chip in episode.chips for episode in self.memory.episodes)
+
+    def may_query(self, chip: PhysicalId) -> bool:
+        """A query in flight makes a reset fail, and a pause lets go of the driver."""
+        return not self.memory.pauses and not self.is_down(chip)
+
+    def chips_behind(self, units: Collection[str]) -> frozenset[PhysicalId] | None:
+        return chips_behind(self.hardware, self.tenancy.bindings, units)
+
+    def remembering(self, **changes: Any) -> State:
+        return replace(self, memory=replace(self.memory, **changes))
+
+    def with_reading(self, chip: PhysicalId, **changes: Any) -> State:
+        return replace(self, readings={**self.readings, chip: replace(self.reading(chip), **changes)})
+
+    def without_readings(self, chips: Iterable[PhysicalId], now: float) -> State:
+        return replace(self, readings={**self.readings, **dict.fromkeys(chips, Reading(valid_from=now))})
+
+    def with_record(self, chip: PhysicalId, record: Record) -> State:
+        if record == self.record(chip):
+            return self
+        return self.remembering(records={**self.memory.records, chip: record})
+
+    def with_episode(self, episode: Episode) -> State:
+        return self.remembering(episodes=(*self._episodes_apart_from(episode.chips), episode))
+
+    def without_episode(self, chips: Chips) -> State:
+        return self.remembering(episodes=self._episodes_apart_from(chips))
+
+    def with_kubelet(self, **changes: Any) -> State:
+        return replace(self, kubelet=replace(self.kubelet, **changes))
+
+    def with_inventory(self, inventory: Inventory) -> State:
+        hardware = hardware_of(inventory, self.settings.offering, self.memory.slices)
+        return replace(self.remembering(inventory=inventory), hardware=hardware).with_fresh_tenancy()
+
+    def with_bindings(self, bindings: Iterable[Binding]) -> State:
+        kept = tuple(bindings)
+        return self if kept == self.memory.bindings else self.remembering(bindings=kept).with_fresh_tenancy()
+
+    def with_fresh_tenancy(self) -> State:
+        holders = self.kubelet.usage.holders if self.kubelet.usage else ()
+        return replace(self, tenancy=tenancy_of(self.hardware, self.memory.bindings, holders))
+
+    def with_returns(self, chips: Iterable[PhysicalId], sentence: str) -> State:
+        return replace(self, returns={**self.returns, **dict.fromkeys(chips, sentence)})
+
+    def with_problem(self, source: str, sentence: str, now: float) -> State:
+        """Said once, and shown for as long as it holds. An empty sentence ends it."""
+        if self.problems.get(source, "") == sentence:
+            return self
+        others = {name: text for name, text in self.problems.items() if name != source}
+        if not sentence:
+            return replace(self, problems=others)
+        return replace(self, problems=others | {source: sentence}).saying(
+            Notice(at=now, topic=Topic.NODE, sentence=sentence, warning=True)
+        )
+
+    def saying(self, *notices: Notice) -> State:
+        return replace(self, outbox=self.outbox + notices) if notices else self
+
+    def _episodes_apart_from(self, chips: Chips) -> tuple[Episode, ...]:
+        return tuple(episode for episode in self.memory.episodes if set(chips).isdisjoint(episode.chips))

@@ -1,0 +1,182 @@
+"""The core's whole surface: `start`, then `observe` and `decide` for ever. Orders go through `obey`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from npud.core import faults, gate, obedience, readings, recovery, slices, usage
+from npud.core import observations as seen
+from npud.core.booting import follow_boots
+from npud.core.jobs import Want, wants
+from npud.core.memory import Attempt, Episode, Memory, Notice, Phase, Topic
+from npud.core.moment import Moment
+from npud.core.picture import draw
+from npud.core.policy import Policy
+from npud.core.settings import HotReset, Settings
+from npud.core.snapshot import Snapshot
+from npud.core.state import State
+from npud.core.words import printable, sentence
+from npuhal.model import FaultEvent
+
+FIRST_CHECK_S = 3  # how long the first device list waits for a chip that is slow to answer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    state: State
+    snapshot: Snapshot
+    notices: tuple[Notice, ...]
+    passed: list[int]  # the gate calls to let through
+    wants: list[Want]
+    wake_at: float
+
+
+def start(settings: Settings, policy: Policy, memory: Memory, now: float, *, amnesia: str = "") -> State:
+    """`amnesia` says why the journal could not be read, as a sentence."""
+    # An attempt that was in flight may have been issued. It is spent, and never issued again.
+    attempts = [
+        replace(a, at=min(a.at, now), ended_at=a.ended_at and min(a.ended_at, now)) for a in memory.attempts
+    ]
+    if amnesia:
+        attempts += [Attempt(chips=(), at=now, ended_at=now)] * (settings.reset_attempts - 1)
+    episodes = tuple(_resumed(episode, now) for episode in memory.episodes)
+    state = State(
+        settings=settings,
+        policy=policy,
+        started_at=now,
+        memory=replace(memory, episodes=episodes, attempts=tuple(attempts)),
+        amnesiac=bool(amnesia),
+    ).with_problem("journal", amnesia, now)
+    return state.with_inventory(memory.inventory) if memory.inventory else state
+
+
+def _resumed(episode: Episode, now: float) -> Episode:
+    if episode.phase.down or episode.phase is Phase.RECORDING:
+        return replace(episode, phase=Phase.BOOTING, since=now)
+    return replace(episode, phase=Phase.DRAINING if episode.phase.fenced else Phase.DEFERRED, since=now)
+
+
+def observe(state: State, observation: seen.Observation, now: float) -> State:
+    match observation:
+        case seen.HealthRead():
+            return readings.on_health(state, observation, now)
+        case FaultEvent():
+            return readings.on_event(state, observation, now)
+        case seen.Granted():
+            return usage.on_granted(state, observation, now)
+        case seen.UsageRead():
+            return usage.on_usage(state, observation)
+        case seen.ProcessesRead():
+            return readings.on_processes(state, observation)
+        case seen.NetworkRead():
+            return readings.on_network(state, observation, now)
+        case seen.BootRead():
+            return readings.on_boot(state, observation)
+        case seen.InventoryRead():
+            return readings.on_inventory(state, observation, now)
+        case seen.VnpusRead():
+            return slices.on_vnpus(state, observation)
+        case seen.ShareModeSet(chip, failure):
+            return state.with_reading(chip, shared=failure or True) if state.may_query(chip) else state
+        case seen.ResetEnded():
+            return recovery.on_reset_ended(state, observation, now)
+        case seen.LogsSaved():
+            return recovery.on_logs_saved(state, observation, now)
+        case seen.DriverReleased():
+            return replace(state, driver_released=bool(state.memory.pauses))
+        case seen.Registration():
+            return usage.on_registration(state, observation, now)
+        case seen.UsageWanted():
+            return state.with_kubelet(wanted_at=now)
+        case seen.Revoked(units):
+            return usage.on_revoked(state, units)
+        case seen.Adopted(binding):
+            return usage.on_adopted(state, binding, now)
+        case seen.GateOpened():
+            return gate.on_opened(state, observation, now)
+        case seen.GateAbandoned(call):
+            return gate.on_abandoned(state, call)
+        case seen.NodeRead():
+            return obedience.on_node(state, observation, now)
+        case seen.EvictionEnded():
+            return _on_eviction(state, observation, now)
+        case seen.Saved():
+            return _on_saved(state, observation, now)
+        case seen.PolicyChanged(policy):
+            return replace(state, policy=policy)
+        case seen.Problem(source, text):
+            return state.with_problem(source, printable(text, 1000), now)
+
+
+def _on_saved(state: State, saved: seen.Saved, now: float) -> State:
+    if not saved.error:
+        return replace(state, saved=saved.memory, save_error="").with_problem("disk", "", now)
+    error = printable(saved.error)
+    said = sentence(f"npud offers chips but resets none, because it cannot write its journal: {error}")
+    return replace(state, save_error=error).with_problem("disk", said, now)
+
+
+def _on_eviction(state: State, ended: seen.EvictionEnded, now: float) -> State:
+    pods = {tenant.holder.pod for tenant in state.tenancy.tenants}
+    evictions = {pod: error for pod, error in state.evictions.items() if pod in pods}
+    state = replace(state, evictions=evictions | {ended.pod: printable(ended.error)})
+    if ended.error:
+        return state  # the reason of the drain tells of it
+    chips = {chip for t in state.tenancy.tenants if t.holder.pod == ended.pod for chip in t.chips or ()}
+    said = f"npud evicted pod {printable(str(ended.pod))}, because it blocks a reset (--evict={state.settings.evict})."
+    return state.saying(
+        Notice(
+            at=now,
+            topic=Topic.EVICTION,
+            sentence=said,
+            chips=tuple(sorted(chips)),
+            pods=(ended.pod,),
+            warning=True,
+        )
+    )
+
+
+def is_news(before: State, after: State) -> bool:
+    """False only if `decide` would conclude the same. What is under way depends on freshness too."""
+    return bool(after.memory.episodes or after.calls) or before != after
+
+
+def decide(state: State, now: float) -> Decision:
+    at = Moment(now)
+    for chip, record in state.memory.records.items():
+        state = readings.with_faults(state, chip, faults.after_time(record, state.policy, at), now)
+    state = slices.tend_slices(state, at)
+    state = follow_boots(state, at)
+    state = recovery.recover(state, at)
+    # After recovery, so that a container is either held for a reset or counted as running by the next.
+    state, passed = gate.keep_gate(state, at)
+    if not state.ready and _first_check_is_done(state, at):
+        state = replace(state, ready=True)
+    state = state.with_problem("kubelet", _kubelet_problem(state), now)
+    state, snapshot, notices = draw(state, at)
+    wanted = list(wants(state, at))
+    return Decision(
+        state=state, snapshot=snapshot, notices=notices, passed=passed, wants=wanted, wake_at=at.wake_at
+    )
+
+
+def _first_check_is_done(state: State, at: Moment) -> bool:
+    """A sound chip listed as unhealthy, even for a moment, can make kubelet reject a pod."""
+    if not state.hardware.chips:
+        return False
+    if state.memory.pauses:
+        return True
+    if not state.inventory_tried and not any(episode.phase.down for episode in state.memory.episodes):
+        return False
+    answered = all(
+        (reading.checked and not slices.needs_share_mode(state, chip)) or reading.error or state.is_down(chip)
+        for chip in state.hardware.chips
+        for reading in [state.reading(chip)]
+    )
+    return answered or at.reached((state.inventory_at or state.started_at) + FIRST_CHECK_S)
+
+
+def _kubelet_problem(state: State) -> str:
+    if state.kubelet.too_old and state.settings.hot_reset is not HotReset.OFF:
+        return "npud offers chips but resets none, because hot reset needs Kubernetes 1.23 or later."
+    return ""

@@ -1,0 +1,88 @@
+"""Which chip each of kubelet's ids stands for."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from npud.core.hardware import Hardware, chip_named_in
+from npud.core.memory import Binding
+from npud.core.snapshot import Holder, Tenant
+from npuhal.model import PhysicalId, Vnpu
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tenancy:
+    bindings: Mapping[str, Binding] = field(default_factory=dict)  # by unit
+    standing: Mapping[str, PhysicalId] = field(default_factory=dict)  # the chip whose health a unit shows
+    tenants: tuple[Tenant, ...] = ()
+
+
+def tenancy_of(hardware: Hardware, bindings: Sequence[Binding], holders: Iterable[Holder]) -> Tenancy:
+    by_unit = {unit: binding for binding in bindings for unit in binding.units}
+    tenants = tuple(
+        Tenant(
+            holder=holder,
+            chips=chips_behind(hardware, by_unit, holder.units),
+            vnpu=vnpu_behind(hardware, by_unit, holder.units),
+        )
+        for holder in holders
+    )
+    return Tenancy(bindings=by_unit, standing=_standing(hardware, bindings), tenants=tenants)
+
+
+def chips_behind(
+    hardware: Hardware, bindings: Mapping[str, Binding], units: Collection[str]
+) -> frozenset[PhysicalId] | None:
+    """None if any of the ids has no mapping."""
+    chips = set()
+    for unit_id in units:
+        if binding := bindings.get(unit_id):
+            chip: PhysicalId | None = binding.chips[binding.units.index(unit_id)]
+        elif unit := hardware.units.get(unit_id):
+            chip = None if unit.bound else unit.chip
+        else:
+            chip = chip_named_in(unit_id)
+        if chip is None:
+            return None
+        chips.add(chip)
+    return frozenset(chips)
+
+
+def vnpu_behind(hardware: Hardware, bindings: Mapping[str, Binding], units: Collection[str]) -> Vnpu | None:
+    unit_id = min(units, default="")
+    binding = bindings.get(unit_id)
+    if binding is None:
+        return hardware.units[unit_id].vnpu if unit_id in hardware.units else None
+    if binding.vnpu_id is None:
+        return None
+    chip = hardware.chips.get(binding.chips[0])
+    existing = (vnpu for vnpu in (chip.vnpus if chip else ()) if vnpu.id == binding.vnpu_id)
+    return next(existing, Vnpu(id=binding.vnpu_id, template=binding.template))
+
+
+def _standing(hardware: Hardware, bindings: Sequence[Binding]) -> dict[str, PhysicalId]:
+    """A bound id stands for its real chip, and the rest for the rest, so kubelet's free count is right."""
+    bound = {
+        unit: chip
+        for binding in bindings
+        for unit, chip in zip(binding.units, binding.chips, strict=True)
+        if unit in hardware.units and chip in hardware.chips
+    }
+    room: defaultdict[str, Counter[PhysicalId]] = defaultdict(Counter)
+    for unit in hardware.units.values():
+        room[unit.resource][unit.chip] += 1
+        if unit.id in bound:
+            room[unit.resource][bound[unit.id]] -= 1
+    standing, displaced = dict(bound), []
+    for unit in hardware.units.values():
+        if unit.id in bound:
+            continue
+        if room[unit.resource][unit.chip] > 0:
+            room[unit.resource][unit.chip] -= 1
+            standing[unit.id] = unit.chip
+        else:
+            displaced.append(unit)
+    spare = {resource: counts.elements() for resource, counts in room.items()}
+    return standing | {unit.id: next(spare[unit.resource], unit.chip) for unit in displaced}
