@@ -29,7 +29,9 @@ class Use(StrEnum):
 class DeviceNode:
     """A node that every container on the product needs, beside its chips."""
 
-    host_paths: tuple[str, ...]  # the first that exists is used; may be a glob, whose matches keep their paths
+    host_paths: tuple[
+        str, ...
+    ]  # the first that exists is used; may be a glob, whose matches keep their paths
     container_path: str = ""  # if it differs from the host's
     required: bool = False
 

@@ -30,11 +30,9 @@ def test_the_vendor_s_line():
     options = parsed(
         "-useAscendDocker=true -volcanoType=true -presetVirtualDevice=true -logFile=/logs/plugin.log "
         "-logLevel=0 --enable-healthz=true --healthz-address=11251",
-        ASCEND_DOCKER_RUNTIME="True",
     )
     assert options.settings.offering == Offering(tokens=True)
     assert (options.log_file, options.healthz_port) == (Path("/logs/plugin.log"), 11251)
-    assert options.ascend_runtime
     assert [note.split()[0] for note in options.notes] == ["-useAscendDocker"]
 
 

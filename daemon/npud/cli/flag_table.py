@@ -168,7 +168,7 @@ SECTIONS: dict[str, tuple[Flag, ...]] = {
         _switch("-getPodFromKubelet", "Chips in use are always read from kubelet."),
         _number("-linkdownTimeout", "30", "1", "30", "The fault policy rates network faults."),
         _number("-thirdPartyScanDelay", "300", "0", str(2**31 - 1), "A chip that is out is always polled."),
-        _switch("-useAscendDocker", "The runtime is known by ASCEND_DOCKER_RUNTIME=True.", "true"),
+        _switch("-useAscendDocker", "A container gets what either runtime needs.", "true"),
         _switch("-useSingleDieMode", "An A3 keeps the multi-die policy that it has."),
     ),
 }

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from npud.cli.run_flags import RunOptions
+from npud.core.memory import Notice
 from npud.core.words import printable
 
 ROTATE_AT_BYTES = 20 * 1024 * 1024
@@ -42,6 +43,11 @@ def configure_logging(options: RunOptions) -> None:
     else:
         file.setFormatter(formatter)
         logging.getLogger().addHandler(file)
+
+
+def log_notice(notice: Notice) -> None:
+    level = logging.WARNING if notice.warning else logging.INFO
+    log.log(level, "%s", notice.sentence, extra={"topic": notice.topic, "chips": notice.chips})
 
 
 def _warn_unwritable(path: Path, error: BaseException | None) -> None:

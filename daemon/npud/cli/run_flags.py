@@ -56,7 +56,6 @@ class RunOptions:
     policies: tuple[Path, ...]
     before_reset: tuple[str, ...]
     before_reset_timeout_s: float
-    ascend_runtime: bool  # Ascend Docker Runtime started us, so it will act on a container's variables
     driver_mounts: bool
     mounts: tuple[tuple[str, str], ...]  # host path, container path
     cdi_dir: Path | None  # None without --cdi
@@ -222,7 +221,9 @@ def _settings(values: _Values, names: DeviceNames, *, has_api: bool) -> Settings
         drain_timeout_s=values["drain-timeout"],
         gate_timeout_s=values["gate-timeout"],
         evict=Evict(values["evict"]),
-        saves_logs=bool(values["before-reset"]),
+        saves_logs=bool(values["before-reset"]) and not values["observe"],
+        observing=values["observe"],
+        smi_resets=values["backend"] == "npu-smi",
     )
 
 
@@ -247,7 +248,6 @@ def _options(
         policies=values["policy"],
         before_reset=values["before-reset"],
         before_reset_timeout_s=values["before-reset-timeout"],
-        ascend_runtime=environ.get("ASCEND_DOCKER_RUNTIME") == "True",
         driver_mounts=values["driver-mounts"],
         mounts=values["mount"],
         cdi_dir=values["cdi-dir"] if values["cdi"] else None,

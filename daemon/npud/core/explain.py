@@ -53,6 +53,7 @@ def episode_verdict(state: State, episode: Episode, blockers: Sequence[Blocker],
     advice = "End the pods and processes that block the reset, or wait for them." if blockers else ""
     if episode.phase is Phase.DEFERRED:
         why = "the driver keeps refusing it" if episode.refusals >= MAX_REFUSALS else "the drain timed out"
+        why = "npud only observes" if state.settings.observing else why
         reason = sentence(
             f"{cause}, and the reset of {chips} is put off, with sound chips in service, because {why}"
         )
@@ -126,7 +127,8 @@ def chip_verdict(
     if state.memory.pauses:
         mark = state.memory.pauses[0]
         undo = "Run `npud resume`." if mark.origin is Origin.COMMAND else "Remove annotation npud.io/pause."
-        reason = f"npud is paused, so it neither checks nor offers any chip{': ' if mark.reason else ''}{mark.reason}"
+        reason = "npud is paused, so it neither checks nor offers any chip"
+        reason += f": {mark.reason}" if mark.reason else ""
         return Verdict(Status.PAUSED, sentence(reason), "It is checked and offered after the pause.", undo)
     if episode and shared and episode.phase.fenced:
         return shared
@@ -161,7 +163,7 @@ def _in_service(state: State, chip: PhysicalId, rating: Rating, deferred: Verdic
     ]
     if strays:
         named = listing([f"{vnpu.id} ({printable(vnpu.template)})" for vnpu in strays])
-        reason = f"{name} is in service, less the room of vNPU {named}, which npud did not create and cannot offer."
+        reason = f"{name} is in service, less the room of vNPU {named}, which is not npud's to offer."
         advice = "Destroy it with npu-smi if nothing needs it."
     watching = "Its faults are harmless under the policy." if rating.level else "npud goes on watching it."
     return Verdict(Status.IN_SERVICE, reason, watching, advice, topic=Topic.IN_SERVICE)

@@ -31,10 +31,10 @@ def on_abandoned(state: State, call: int) -> State:
     return replace(state, calls={number: held for number, held in state.calls.items() if number != call})
 
 
-def keep_gate(state: State, at: Moment) -> tuple[State, list[int]]:
-    """Returns the calls to let through. From here on their containers count as running."""
+def keep_gate(state: State, at: Moment) -> State:
+    """A call that leaves the state is let through. From here on its container counts as running."""
     if not state.calls:
-        return state, []
+        return state
     judged = {number: replace(call, reason=_hold(state, call, at)) for number, call in state.calls.items()}
     passed = {number: call.units for number, call in judged.items() if not call.reason}
     # A twin of a call that passes must not go on excusing the container.
@@ -44,7 +44,7 @@ def keep_gate(state: State, at: Moment) -> tuple[State, list[int]]:
         calls={number: call for number, call in judged.items() if number not in numbers},
         waits={units: wait for units, wait in state.waits.items() if units not in passed.values()},
         kubelet=replace(state.kubelet, unstarted=state.kubelet.unstarted.difference(*passed.values())),
-    ), numbers
+    )
 
 
 def _hold(state: State, call: Call, at: Moment) -> str:

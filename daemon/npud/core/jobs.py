@@ -28,6 +28,7 @@ VNPU_POLL_S = 15
 INVENTORY_POLL_S = 300  # each costs a new process
 INCOMPLETE_INVENTORY_POLL_S = 10
 SAVE_GAP_S = 0.02
+SUBSCRIBE_S = 0.5  # events begin a moment after the first poll, so a second one covers the gap
 
 
 @dataclass(frozen=True)
@@ -76,8 +77,9 @@ class SyncVnpus:
 
 @dataclass(frozen=True)
 class ResetDomain:
-    plan: ResetPlan
+    chips: Chips
     decided_at: float  # tells one attempt from the next
+    plan: ResetPlan = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def wants(state: State, at: Moment) -> Iterator[Want]:
     if state.memory != state.saved or state.save_error:
         yield Want(Save(state.memory), RETRY_S if state.save_error else SAVE_GAP_S)
     if state.kubelet.connected:
-        yield _usage(state)
+        yield _usage(state, at)
     for episode in state.memory.episodes:
         yield from _for_reset(state, episode, at) if episode.phase.down else _for_drain(state, episode)
     resetting = any(episode.phase.down for episode in state.memory.episodes)
@@ -150,7 +152,7 @@ def wants(state: State, at: Moment) -> Iterator[Want]:
         yield Want(WatchEvents(), RETRY_S)
         for chip in state.hardware.chips:
             if not state.is_down(chip):
-                yield from _for_chip(state, chip)
+                yield from _for_chip(state, chip, at)
 
 
 def _inventory(state: State) -> Want:
@@ -161,12 +163,12 @@ def _inventory(state: State) -> Want:
     return Want(ReadInventory(), INCOMPLETE_INVENTORY_POLL_S if incomplete else INVENTORY_POLL_S)
 
 
-def _usage(state: State) -> Want:
+def _usage(state: State, at: Moment) -> Want:
     waiting = [episode for episode in state.memory.episodes if not episode.phase.down]
     every_s = min(state.settings.poll_s, RETRY_S)
     if state.grants or any(episode.phase.fenced for episode in waiting):
         every_s = DRAIN_POLL_S
-    elif waiting or state.memory.slices:
+    elif waiting or state.memory.slices or state.kubelet.usage is None:
         every_s = min(every_s, 1)
     moments = [
         state.kubelet.since,
@@ -176,9 +178,9 @@ def _usage(state: State) -> Want:
     # A grant is looked for a little later, when kubelet has had the time to record it.
     if any(grant.at > state.kubelet.usage_at for grant in state.grants.values()):
         every_s = 0.1
-    if (
-        any(e.phase is Phase.DRAINING and not fence_holds(state, e.chips) for e in waiting)
-        and not state.kubelet.error
+    # Kubelet applies a fence within milliseconds, or something is wrong that hurrying will not cure.
+    if any(
+        e.phase.fenced and not fence_holds(state, e.chips) and not at.reached(e.since + 1) for e in waiting
     ):
         every_s = 0.1
     unasked = state.kubelet.too_old is None and state.settings.hot_reset is not HotReset.OFF
@@ -190,7 +192,7 @@ def _asks_afresh(state: State, episode: Episode) -> float:
     return max([episode.since, *(call.opened_at for call in state.calls.values())])
 
 
-def _for_chip(state: State, chip: PhysicalId) -> Iterator[Want]:
+def _for_chip(state: State, chip: PhysicalId, at: Moment) -> Iterator[Want]:
     reading, model = state.reading(chip), state.hardware.layout.models[chip]
     retry_s = min(state.settings.poll_s, RETRY_S)
     if state.record(chip).unbooted:
@@ -198,6 +200,8 @@ def _for_chip(state: State, chip: PhysicalId) -> Iterator[Want]:
         return
     episode = state.episode_on(chip)
     after = max(reading.valid_from, reading.recheck_at)
+    if state.inventory_at is not None and at.reached(state.inventory_at + SUBSCRIBE_S):
+        after = max(after, state.inventory_at + SUBSCRIBE_S)
     if episode and chip in episode.targets:
         after = max(after, _asks_afresh(state, episode))
     every_s = retry_s if reading.error else state.settings.poll_s
@@ -224,7 +228,7 @@ def _for_drain(state: State, episode: Episode) -> Iterator[Want]:
     blocking = blockers(state, episode)
     held = {chip for blocker in blocking if blocker.pod for chip in blocker.chips}
     for chip in episode.chips:
-        # Watch closely only a process that is all that blocks its chip, or that a waiting container depends on.
+        # Watch closely only a process that alone blocks its chip, or that a waiting container depends on.
         in_the_way = state.reading(chip).processes != () and chip not in held
         every_s = DRAIN_POLL_S if in_the_way and episode.phase.fenced else 1 if state.calls else RETRY_S
         yield Want(ReadProcesses(chip), every_s, _asks_afresh(state, episode))
@@ -247,7 +251,7 @@ def _for_reset(state: State, episode: Episode, at: Moment) -> Iterator[Want]:
         # On A3 the in-band call reports success whatever happens, so only a failed attempt shows its failure.
         failed_before = any(attempt.failed for attempt in recent_attempts(state, episode.chips, at)[-2:])
         plan = state.hardware.domains[episode.chips[0]].plan(episode.targets, out_of_band=failed_before)
-        yield Want(ResetDomain(plan, episode.since))
+        yield Want(ResetDomain(episode.chips, episode.since, plan))
     elif booting := [chip for chip in episode.chips if not state.reading(chip).booted]:
         yield from (Want(ReadBoot(chip), BOOT_POLL_S, episode.since) for chip in booting)
     else:

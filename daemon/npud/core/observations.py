@@ -175,6 +175,7 @@ class LogsSaved:
 @dataclass(frozen=True)
 class Saved:
     memory: Memory
+    asked_at: float
     error: str = ""
 
 

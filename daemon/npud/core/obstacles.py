@@ -9,6 +9,7 @@ from npud.core.settings import HotReset
 from npud.core.state import State
 from npud.core.words import duration
 from npuhal.layout import Domain, Use
+from npuhal.model import BackendName
 
 
 def obstacle(state: State, domain: Domain) -> str:
@@ -18,6 +19,9 @@ def obstacle(state: State, domain: Domain) -> str:
         return "hot reset is off (-hotReset=-1)"
     if domain.refusal:
         return domain.refusal
+    inventory = state.memory.inventory
+    if inventory and inventory.backend is BackendName.NPU_SMI and not state.settings.smi_resets:
+        return "libdcmi.so was not found, and npu-smi resets only with --backend=npu-smi"
     if mode is HotReset.INFERENCE and _trains(state, domain):
         return "this is a training server, which only -hotReset=2 resets"
     if state.memory.pauses:
@@ -55,7 +59,8 @@ def spent_budget(state: State, chips: Chips, at: Moment) -> str:
     settings = state.settings
     if len(recent_attempts(state, chips, at)) < settings.reset_attempts:
         return ""
-    return f"the budget of {settings.reset_attempts} reset attempts in {duration(settings.reset_window_s)} is spent"
+    window = duration(settings.reset_window_s)
+    return f"the budget of {settings.reset_attempts} reset attempts in {window} is spent"
 
 
 def backoff_ends(state: State, chips: Chips, at: Moment) -> float:

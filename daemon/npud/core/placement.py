@@ -73,7 +73,7 @@ def _from_group(free: Free, group: Group, size: int) -> list[str]:
 
 
 def _mirrored(free: Free, groups: Sequence[Group], size: int) -> list[str]:
-    """The two rings of a Box16 are joined position by position, so a large job takes the same ones of both."""
+    """A Box16's two rings are joined position by position, so a large job takes the same ones of both."""
     if (
         [len(group) for group in groups] != [8, 8]
         or size % 2

@@ -77,10 +77,8 @@ def on_event(state: State, event: FaultEvent, now: float) -> State:
 
 def on_health(state: State, read: HealthRead, now: float) -> State:
     reading = state.reading(read.chip)
-    if (
-        read.asked_at < reading.valid_from
-        or (read.chip not in state.hardware.chips
-        and not state.is_down(read.chip))
+    if read.asked_at < reading.valid_from or (
+        read.chip not in state.hardware.chips and not state.is_down(read.chip)
     ):
         return state
     health = _believed(read.result)

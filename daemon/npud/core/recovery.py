@@ -132,6 +132,8 @@ def _commit(state: State, episode: Episode, at: Moment) -> State:
         return _enter(state.without_readings(episode.chips, at.now), episode, Phase.RESETTING, at.now)
     if not is_fresh(state, episode, episode.since):
         return state
+    if state.settings.observing:
+        return _only_tell(state, episode, at.now)
     if any(state.hardware.chips[chip].vnpus for chip in episode.chips):
         if episode.phase is Phase.CONFIRMING:
             return _enter(state, episode, Phase.CLEARING, at.now)
@@ -174,6 +176,13 @@ def _refuse(state: State, episode: Episode, cause: str, now: float) -> State:
     return state.with_episode(
         start_drain(state, replace(refused, not_before=now + state.settings.reset_backoff_s), now)
     )
+
+
+def _only_tell(state: State, episode: Episode, now: float) -> State:
+    said = f"npud would now reset {chips_phrase(episode.chips)}, but it only observes."
+    state = state.saying(Notice(at=now, topic=Topic.RESET_CALLED_OFF, sentence=said, chips=episode.chips))
+    resting = replace(episode, requested=False, not_before=now + REFUSED_REST_S)
+    return _enter(state, resting, Phase.DEFERRED, now)
 
 
 def on_reset_ended(state: State, ended: ResetEnded, now: float) -> State:

@@ -54,3 +54,5 @@ class Settings:
     gate_timeout_s: float = 10 * 60
     evict: Evict = Evict.NONE
     saves_logs: bool = False  # a command runs before each reset
+    smi_resets: bool = False  # npu-smi sees less and resets more, so it resets only when it was named
+    observing: bool = False  # decide all, and change nothing

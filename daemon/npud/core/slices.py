@@ -76,7 +76,7 @@ def on_vnpus(state: State, read: VnpusRead) -> State:
 def needs_share_mode(state: State, chip: PhysicalId) -> bool:
     shared = state.reading(chip).shared
     model = state.hardware.layout.models.get(chip)
-    if model is None or not is_shared(model, state.settings.offering):
+    if model is None or state.settings.observing or not is_shared(model, state.settings.offering):
         return False
     return shared is False or (isinstance(shared, Failure) and not shared.unsupported)
 

@@ -15,7 +15,7 @@ from npud.core.hardware import NO_HARDWARE, Hardware, hardware_of
 from npud.core.memory import Binding, Chips, Episode, Memory, Notice, Pod, Record, Topic
 from npud.core.observations import Failure, Usage
 from npud.core.policy import Policy
-from npud.core.settings import Settings
+from npud.core.settings import HotReset, Settings
 from npud.core.snapshot import Status
 from npud.core.tenancy import Tenancy, chips_behind, tenancy_of
 from npuhal.model import Inventory, PhysicalId, Process, Severity
@@ -104,6 +104,7 @@ class State:
     started_at: float
     memory: Memory
     saved: Memory | None = None
+    saved_at: float = field(default=NEVER, compare=False)
     save_error: str = ""
     amnesiac: bool = False  # the journal could not be read, so a reset may be in flight
     ready: bool = False
@@ -124,6 +125,11 @@ class State:
     returns: Mapping[PhysicalId, str] = field(default_factory=dict)  # why a chip is back in service
     told: Mapping[PhysicalId, Told] = field(default_factory=dict)
     outbox: tuple[Notice, ...] = ()
+
+    @property
+    def needs_gate(self) -> bool:
+        """Also for a reset that an earlier daemon began, under other flags."""
+        return self.settings.hot_reset is not HotReset.OFF or bool(self.memory.episodes)
 
     def reading(self, chip: PhysicalId) -> Reading:
         return self.readings.get(chip, _BLANK_READING)

@@ -26,7 +26,6 @@ class Decision:
     state: State
     snapshot: Snapshot
     notices: tuple[Notice, ...]
-    passed: list[int]  # the gate calls to let through
     wants: list[Want]
     wake_at: float
 
@@ -110,7 +109,8 @@ def observe(state: State, observation: seen.Observation, now: float) -> State:
 
 def _on_saved(state: State, saved: seen.Saved, now: float) -> State:
     if not saved.error:
-        return replace(state, saved=saved.memory, save_error="").with_problem("disk", "", now)
+        state = replace(state, saved=saved.memory, saved_at=saved.asked_at, save_error="")
+        return state.with_problem("disk", "", now)
     error = printable(saved.error)
     said = sentence(f"npud offers chips but resets none, because it cannot write its journal: {error}")
     return replace(state, save_error=error).with_problem("disk", said, now)
@@ -123,7 +123,8 @@ def _on_eviction(state: State, ended: seen.EvictionEnded, now: float) -> State:
     if ended.error:
         return state  # the reason of the drain tells of it
     chips = {chip for t in state.tenancy.tenants if t.holder.pod == ended.pod for chip in t.chips or ()}
-    said = f"npud evicted pod {printable(str(ended.pod))}, because it blocks a reset (--evict={state.settings.evict})."
+    pod = printable(str(ended.pod))
+    said = f"npud evicted pod {pod}, because it blocks a reset (--evict={state.settings.evict})."
     return state.saying(
         Notice(
             at=now,
@@ -138,7 +139,7 @@ def _on_eviction(state: State, ended: seen.EvictionEnded, now: float) -> State:
 
 def is_news(before: State, after: State) -> bool:
     """False only if `decide` would conclude the same. What is under way depends on freshness too."""
-    return bool(after.memory.episodes or after.calls) or before != after
+    return bool(after.memory.episodes or after.calls or after.grants) or before != after
 
 
 def decide(state: State, now: float) -> Decision:
@@ -149,15 +150,13 @@ def decide(state: State, now: float) -> Decision:
     state = follow_boots(state, at)
     state = recovery.recover(state, at)
     # After recovery, so that a container is either held for a reset or counted as running by the next.
-    state, passed = gate.keep_gate(state, at)
+    state = gate.keep_gate(state, at)
     if not state.ready and _first_check_is_done(state, at):
         state = replace(state, ready=True)
     state = state.with_problem("kubelet", _kubelet_problem(state), now)
     state, snapshot, notices = draw(state, at)
     wanted = list(wants(state, at))
-    return Decision(
-        state=state, snapshot=snapshot, notices=notices, passed=passed, wants=wanted, wake_at=at.wake_at
-    )
+    return Decision(state=state, snapshot=snapshot, notices=notices, wants=wanted, wake_at=at.wake_at)
 
 
 def _first_check_is_done(state: State, at: Moment) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from npud.core.hardware import Hardware
 from npud.core.memory import Binding, Chips, Memory, Notice, Pod
 from npud.core.observations import Observation
 from npud.core.orders import Order
 from npud.core.snapshot import Holder, Snapshot
 from npud.core.templates import Wish
-from npuhal.model import PhysicalId, Process, Telemetry
+from npuhal.layout import Model
+from npuhal.model import Chip, PhysicalId, Process, Telemetry, Vnpu
 
 
 class PortError(Exception):
@@ -105,3 +107,45 @@ class Claimer(Protocol):
 
         Raises PortError, whose text kubelet puts on the rejected pod.
         """
+
+
+class NotAdmitted(Exception):
+    """Kubelet puts the message on the pod."""
+
+
+class UnknownDevice(NotAdmitted):
+    """The request is not one that this node's device list could lead to."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Handout:
+    """What a container is to get."""
+
+    chips: tuple[Chip, ...]  # distinct, in the order asked for
+    model: Model
+    vnpu: Vnpu | None
+    claim: Claim
+
+    @classmethod
+    def of(cls, hardware: Hardware, ids: Iterable[PhysicalId], vnpu: Vnpu | None, claim: Claim) -> Handout:
+        chips = tuple(hardware.chips[chip] for chip in dict.fromkeys(ids))
+        return cls(chips=chips, model=hardware.layout.models[chips[0].id], vnpu=vnpu, claim=claim)
+
+
+class Admitter(Protocol):
+    """The node, as kubelet's calls reach it."""
+
+    @property
+    def gated(self) -> bool:
+        """Kubelet must ask before it starts a container."""
+
+    async def prefer(
+        self, resource: str, available: Collection[str], required: Sequence[str], size: int
+    ) -> list[str]:
+        """Never raises, because kubelet would reject the pod."""
+
+    async def allocate(self, resource: str, ids: Sequence[str]) -> Handout:
+        """Raises NotAdmitted, and kubelet then rejects the pod for good."""
+
+    async def pass_gate(self, ids: Collection[str]) -> None:
+        """Returns when the container may start. Raises NotAdmitted, and kubelet then asks again."""

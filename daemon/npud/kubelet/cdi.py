@@ -1,0 +1,78 @@
+"""The Container Device Interface specification, through which the runtime finds the nodes and mounts."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from npud.errors import UserError
+from npud.kubelet.container import Fitting, chip_node, vnpu_node
+from npud.kubelet.host import Mapped
+from npud.node.ports import NodeView
+from npuhal.layout import Model
+from npuhal.model import PhysicalId
+from npuhal.products import vnpu_ids
+
+KIND = "npud.io/npu"
+VERSION = "0.5.0"  # the first with hostPath
+
+
+def cdi_name(node: Mapped) -> str:
+    return f"{KIND}={Path(node.host).name}"
+
+
+def specification(models: dict[PhysicalId, Model], fitting: Fitting) -> dict[str, object]:
+    """Every vNPU that could be made is in it, so an Allocate never waits for the runtime to read it again."""
+    nodes = [chip_node(chip) for chip in models]
+    nodes += [vnpu_node(n) for chip, model in models.items() if model.templates for n in vnpu_ids(chip)]
+    distinct = list(dict.fromkeys(models.values()))
+    mounts = dict.fromkeys(mount for model in distinct for mount in fitting.read_only_mounts(model))
+    return {
+        "cdiVersion": VERSION,
+        "kind": KIND,
+        "devices": [
+            {"name": Path(node.host).name, "containerEdits": {"deviceNodes": _nodes([node])}}
+            for node in nodes
+        ],
+        "containerEdits": {
+            "deviceNodes": _nodes(
+                dict.fromkeys(n for model in distinct for n in fitting.shared_nodes(model))
+            ),
+            "mounts": [
+                {"hostPath": host, "containerPath": container, "options": ["rbind", "rprivate", "ro"]}
+                for host, container in mounts
+            ],
+        },
+    }
+
+
+def _nodes(nodes: Iterable[Mapped]) -> list[dict[str, str]]:
+    return [{"path": node.container, "hostPath": node.host, "permissions": "rw"} for node in nodes]
+
+
+async def keep_specification(node: NodeView, fitting: Fitting, directory: Path) -> None:
+    """Until cancelled. The file stays when npud ends, because a container that restarts needs it."""
+    written = None
+    async for snapshot in node.snapshots():
+        # After a pause the driver may be another one, with other files.
+        wanted = snapshot.inventory, bool(snapshot.pauses)
+        if snapshot.chips and wanted != written:
+            models = {chip: view.model for chip, view in snapshot.chips.items()}
+            _write(directory, json.dumps(specification(models, fitting), indent=1))
+            written = wanted
+
+
+def _write(directory: Path, text: str) -> None:
+    path, draft = directory / "npud.json", directory / ".npud.new"
+    try:
+        if path.exists() and path.read_text(errors="replace") == text:
+            return
+        directory.mkdir(parents=True, exist_ok=True)
+        draft.write_text(text)
+        draft.replace(path)
+    except OSError as error:
+        raise UserError(
+            f"cannot write the CDI specification {path}: {error.strerror}. "
+            "Mount the host's directory there, read-write, or drop --cdi."
+        ) from None

@@ -1,0 +1,68 @@
+"""What a container gets. Device nodes and variables come together, so that any runtime will do.
+
+With the variable alone, the nodes are not in the container's cgroup rules, and an update takes them away.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from npud.kubelet.host import Host, Mapped
+from npud.node.ports import Handout
+from npuhal.layout import Family, Model
+
+_COUNT_VARIABLES = (
+    *("WORLD_SIZE", "LOCAL_WORLD_SIZE"),  # PyTorch
+    *("MS_WORKER_NUM", "MS_LOCAL_WORKER"),  # MindSpore
+    *("CM_WORKER_SIZE", "CM_LOCAL_WORKER"),  # TensorFlow
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fitting:
+    """The operator's choices, and the host that they apply to."""
+
+    host: Host
+    real: bool  # fake chips have no device nodes and no driver
+    driver_mounts: bool
+    mounts: Sequence[Mapped]
+    counts_workers: bool
+    cdi: bool
+
+    def shared_nodes(self, model: Model) -> list[Mapped]:
+        return list(self.host.shared_nodes(model)) if self.real else []
+
+    def read_only_mounts(self, model: Model) -> list[Mapped]:
+        """One for each path in the container. The operator's outranks the driver's."""
+        drivers = self.host.driver_files(model) if self.real and self.driver_mounts else ()
+        own = (mount for mount in self.mounts if self.host.has(mount.host))
+        return list({mount.container: mount for mount in (*drivers, *own)}.values())
+
+    def own_nodes(self, handout: Handout) -> list[Mapped]:
+        if not self.real:
+            return []
+        return [vnpu_node(handout.vnpu.id)] if handout.vnpu else [chip_node(c.id) for c in handout.chips]
+
+    def variables(self, handout: Handout) -> dict[str, str]:
+        family = handout.model.family
+        ids: list[int] = [chip.logic_id if family is Family.ASCEND_950 else chip.id for chip in handout.chips]
+        ids = [handout.vnpu.id] if handout.vnpu else ids
+        variables = {
+            "ASCEND_VISIBLE_DEVICES": ",".join(map(str, ids)),
+            "ASCEND_RUNTIME_OPTIONS": "VIRTUAL" if handout.vnpu else "",
+        }
+        if family is Family.ASCEND_310B:
+            variables["ASCEND_ALLOW_LINK"] = "True"
+        if self.counts_workers:
+            variables |= dict.fromkeys(_COUNT_VARIABLES, str(len(ids)))
+            variables["LOCAL_RANK"] = ",".join(map(str, range(len(ids))))
+        return variables | dict(handout.claim.envs)
+
+
+def chip_node(chip: int) -> Mapped:
+    return Mapped(f"/dev/davinci{chip}", f"/dev/davinci{chip}")
+
+
+def vnpu_node(vnpu_id: int) -> Mapped:
+    return Mapped(f"/dev/vdavinci{vnpu_id}", f"/dev/davinci{vnpu_id}")

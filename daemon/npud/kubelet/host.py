@@ -1,0 +1,41 @@
+"""Which of the driver's device nodes and files this host has."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from npuhal.layout import Model
+
+
+class Mapped(NamedTuple):
+    host: str
+    container: str
+
+
+class Host:
+    def __init__(self, root: Path) -> None:
+        self._root = str(root).rstrip("/")
+
+    def has(self, path: str) -> bool:
+        # An absolute link does not resolve below the root. And a privileged pod has the host's /dev.
+        return os.path.lexists(self._root + path) or (path.startswith("/dev/") and os.path.exists(path))
+
+    def shared_nodes(self, model: Model) -> Iterator[Mapped]:
+        """A required one is named even if it is not seen: the runtime then says what is missing."""
+        for node in model.device_nodes:
+            if "*" in node.host_paths[0]:
+                yield from (Mapped(path, path) for path in self._matching(node.host_paths[0]))
+            elif path := next(filter(self.has, node.host_paths), node.required and node.host_paths[-1]):
+                yield Mapped(str(path), node.container_path or str(path))
+
+    def driver_files(self, model: Model) -> Iterator[Mapped]:
+        """Only those that exist, since a runtime would make a directory in the place of a missing one."""
+        return (Mapped(path, path) for path in model.driver_files if self.has(path))
+
+    def _matching(self, pattern: str) -> list[str]:
+        found = glob.glob(glob.escape(self._root) + pattern) or glob.glob(pattern)
+        return sorted(path.removeprefix(self._root) for path in found)

@@ -1,0 +1,180 @@
+"""The one loop that owns the state.
+
+An observation changes the state at once. The decision follows in the next turn, which many observations can
+share. No turn is taken but for an observation, a job's end or a deadline.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from npud.core.memory import Notice
+from npud.core.obedience import obey
+from npud.core.observations import Failure, Observation
+from npud.core.orders import Order
+from npud.core.snapshot import Snapshot
+from npud.core.state import State
+from npud.core.step import decide, is_news, observe
+from npud.node.clock import Clock
+from npud.node.ports import Sample
+from npud.node.runner import Edges, Runner, attempt
+from npud.node.schedule import Schedule
+from npuhal.model import PhysicalId
+
+MAX_SLEEP_S = 10  # so that the probe can tell a sleeping loop from a stuck one
+ORDER_SAVE_S = 5
+
+Condition = Callable[[State], object]
+
+
+class Node:
+    """See `NodeView`. It takes observations from the start, and acts on them once it runs."""
+
+    def __init__(self, state: State, clock: Clock) -> None:
+        self.state = state
+        self.snapshot = Snapshot()
+        self._clock = clock
+        self._loop = asyncio.get_running_loop()
+        self._ended: asyncio.Future[None] = self._loop.create_future()
+        self._edges: Edges | None = None
+        self._schedule: Schedule | None = None
+        self._listeners: list[Callable[[Notice], None]] = []
+        self._waiters: dict[asyncio.Future[None], Condition] = {}
+        self._changed = asyncio.Event()
+        self._undecided = True
+        self._decide_at = self._turn_at = clock.now()
+        self._next_turn: asyncio.Handle | None = None
+        self._turn_is_near = False
+
+    @property
+    def stalled_s(self) -> float:
+        return max(0, self._clock.peek() - self._turn_at)
+
+    async def run(self, edges: Edges) -> None:
+        """Until cancelled. An error that nothing expected ends it, since a restart loses nothing."""
+        runner = Runner(edges, self.submit, lambda resource: self.state.hardware.is_npu_resource(resource))
+        self._edges = edges
+        self._schedule = schedule = Schedule(runner.perform, self._job_ended)
+        self._turn_soon()
+        try:
+            await self._ended
+        finally:
+            self._schedule = None
+            await schedule.stop()
+
+    def submit(self, observation: Observation) -> None:
+        before = self.state
+        self.state = observe(before, observation, self._clock.now())
+        if self._undecided or self._waiters or is_news(before, self.state):
+            self._decide_soon()
+
+    async def order(self, order: Order) -> str:
+        self.state, answer = obey(self.state, order, self._clock.now())
+        self._decide_soon()
+        if error := await self.saved(ORDER_SAVE_S):
+            return f"{answer} This will not outlive a restart, because {error}."
+        return answer
+
+    async def saved(self, timeout_s: float) -> str:
+        """Waits until the journal has all that is known now. Returns why not, as a clause, or nothing."""
+        since = self._clock.now()
+        await self.until(
+            lambda state: state.saved == state.memory or state.saved_at >= since or state.save_error,
+            timeout_s,
+        )
+        if self.state.saved == self.state.memory or self.state.saved_at >= since:
+            return ""
+        return f"the journal cannot be written: {self.state.save_error or 'the disk does not answer'}"
+
+    async def until(self, condition: Condition, timeout_s: float | None) -> bool:
+        """Whether a decision made the condition true in time."""
+        if not self._undecided and condition(self.state):
+            return True
+        met: asyncio.Future[None] = self._loop.create_future()
+        self._waiters[met] = condition
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(timeout_s):
+                    await met
+        finally:
+            del self._waiters[met]
+        return not met.cancelled()
+
+    def now(self) -> float:
+        return self._clock.now()
+
+    def listen(self, listener: Callable[[Notice], None]) -> None:
+        self._listeners.append(listener)
+
+    async def snapshots(self) -> AsyncIterator[Snapshot]:
+        while True:
+            changed = self._changed
+            yield self.snapshot
+            await changed.wait()
+
+    async def sample(self, chip: PhysicalId) -> Sample:
+        if self._edges is None or not self._may_sample(chip):
+            return Sample(None, None)
+        telemetry = await attempt(self._edges.driver.telemetry(chip))
+        processes = await attempt(self._edges.driver.processes(chip)) if self._may_sample(chip) else None
+        return Sample(
+            None if isinstance(telemetry, Failure) else telemetry,
+            None if isinstance(processes, Failure) else processes,
+        )
+
+    def _may_sample(self, chip: PhysicalId) -> bool:
+        reading = self.state.reading(chip)
+        return self.state.may_query(chip) and reading.checked and not reading.error
+
+    def _job_ended(self, error: BaseException | None) -> None:
+        if error:
+            self._fail(error)
+        self._turn_soon()
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._ended.done():
+            self._ended.set_exception(error)
+
+    def _decide_soon(self) -> None:
+        self._undecided = True
+        self._turn_soon()
+
+    def _turn_soon(self) -> None:
+        if self._turn_is_near:
+            return
+        if self._next_turn:
+            self._next_turn.cancel()
+        self._turn_is_near = True
+        self._next_turn = self._loop.call_soon(self._turn)
+
+    def _turn(self) -> None:
+        self._turn_is_near = False
+        if self._schedule is None or self._ended.done():
+            return
+        try:
+            if self._undecided or self._clock.now() >= self._decide_at:
+                self._decide(self._schedule)
+            now = self._clock.now()
+            self._turn_at = min(self._schedule.launch(now), self._decide_at, now + MAX_SLEEP_S)
+        except Exception as error:
+            self._fail(error)
+            return
+        if not self._turn_is_near:
+            self._next_turn = self._loop.call_later(self._turn_at - now, self._turn)
+
+    def _decide(self, schedule: Schedule) -> None:
+        decision = decide(self.state, self._clock.now())
+        self.state, self._undecided, self._decide_at = decision.state, False, decision.wake_at
+        schedule.want(decision.wants)
+        if decision.snapshot != self.snapshot:
+            self.snapshot = decision.snapshot
+            self._changed.set()
+            self._changed = asyncio.Event()
+        for met, condition in self._waiters.items():
+            if not met.done() and condition(self.state):
+                met.set_result(None)
+        for notice in decision.notices:
+            for listener in self._listeners:
+                listener(notice)

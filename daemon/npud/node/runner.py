@@ -1,0 +1,153 @@
+"""Does the core's jobs at the edges, and turns each result or error into an observation."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from npud.core import jobs
+from npud.core import observations as seen
+from npud.core.memory import Slice
+from npud.core.observations import Failure, Observation
+from npud.node.ports import Evictor, Kubelet, LogSaver, PortError, Store
+from npud.node.usage import UsageReader
+from npuhal.backend import Driver
+from npuhal.errors import Busy, HalError, NoDriver, NotPermitted, Unsupported
+from npuhal.model import PhysicalId, ResetPlan
+
+T = TypeVar("T")
+
+_EVERY_CHIP = tuple(map(PhysicalId, range(64)))  # the driver's own limit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Edges:
+    driver: Driver
+    kubelet: Kubelet
+    store: Store
+    evictor: Evictor
+    log_saver: LogSaver
+
+
+class Runner:
+    def __init__(
+        self, edges: Edges, submit: Callable[[Observation], None], is_ours: Callable[[str], bool]
+    ) -> None:
+        self._edges = edges
+        self._driver = edges.driver
+        self._submit = submit
+        self._is_ours = is_ours
+        self._usage = UsageReader(edges.kubelet)
+        self._driver_seen = False
+
+    async def perform(self, job: jobs.Job, now: float) -> None:
+        if observation := await self._result(job, now):
+            self._submit(observation)
+
+    async def _result(self, job: jobs.Job, now: float) -> Observation | None:
+        driver, edges = self._driver, self._edges
+        match job:
+            case jobs.ReadHealth(chip):
+                return seen.HealthRead(chip, now, await attempt(driver.health(chip)))
+            case jobs.ReadUsage(confirm):
+                return seen.UsageRead(now, await self._usage.read(self._is_ours, now, confirm=confirm))
+            case jobs.ReadProcesses(chip):
+                return seen.ProcessesRead(chip, now, await attempt(driver.processes(chip)))
+            case jobs.ReadNetwork(chip):
+                return seen.NetworkRead(chip, await attempt(driver.network_healthy(chip)))
+            case jobs.ReadBoot(chip):
+                return await self._boot(chip, now)
+            case jobs.ReadInventory():
+                return await self._inventory(now)
+            case jobs.WatchEvents():
+                await self._watch()
+                return None
+            case jobs.SetShareMode(chip):
+                return seen.ShareModeSet(chip, await attempt(driver.set_shared(chip, True)))
+            case jobs.SyncVnpus(chip, destroy, create):
+                return await self._sync_vnpus(chip, destroy, create)
+            case jobs.ResetDomain(plan=plan):
+                return await self._reset(plan)
+            case jobs.ReleaseDriver():
+                await driver.release()
+                return seen.DriverReleased()
+            case jobs.EvictPod(pod):
+                return seen.EvictionEnded(pod, await _error_of(edges.evictor.evict(pod)))
+            case jobs.SaveLogs(chips, faulty):
+                return seen.LogsSaved(chips, await _error_of(edges.log_saver.save_logs(chips, faulty)))
+            case jobs.Save(memory):
+                return seen.Saved(memory, now, await _error_of(edges.store.save(memory)))
+
+    async def _inventory(self, now: float) -> Observation:
+        locked = self._driver.resetting(_EVERY_CHIP)
+        try:
+            inventory = await self._driver.inventory()
+        except HalError as error:
+            # At the start, that is a fault of the installation. Later it is as a rule an upgrade.
+            if isinstance(error, NoDriver | NotPermitted) and not self._driver_seen:
+                raise
+            return seen.InventoryRead(now, Failure(str(error)), locked)
+        self._driver_seen = True
+        return seen.InventoryRead(now, inventory, locked)
+
+    async def _boot(self, chip: PhysicalId, now: float) -> Observation:
+        # Before the query too: an answer from before a reset that has since ended proves nothing.
+        locked = bool(self._driver.resetting([chip]))
+        booted = not locked and await attempt(self._driver.booted(chip))
+        if isinstance(booted, Failure):
+            booted = booted.unsupported  # then the health query alone decides
+        return seen.BootRead(chip, now, booted, locked or bool(self._driver.resetting([chip])))
+
+    async def _watch(self) -> None:
+        failure = await attempt(self._driver.watch(self._submit))
+        if failure and failure.unsupported:
+            await asyncio.Event().wait()  # polling finds every fault
+
+    async def _reset(self, plan: ResetPlan) -> Observation:
+        try:
+            await self._driver.reset(plan)
+        except HalError as error:
+            return seen.ResetEnded(plan.chips, str(error), refused=isinstance(error, Busy))
+        return seen.ResetEnded(plan.chips)
+
+    async def _sync_vnpus(
+        self, chip: PhysicalId, destroy: tuple[Slice, ...], create: tuple[Slice, ...]
+    ) -> Observation:
+        before = await attempt(self._driver.vnpus(chip))
+        if isinstance(before, Failure) or not (destroy or create):
+            return seen.VnpusRead(chip, before)
+        present = {vnpu.id: vnpu for vnpu in before}
+        destroyed, errors = [], []
+        for piece in destroy:
+            vnpu = present.get(piece.id)
+            if vnpu is None or vnpu.template != piece.template:
+                continue
+            if vnpu.in_use:
+                errors.append(f"vNPU {piece.id} is still in use")
+            elif failure := await attempt(self._driver.destroy_vnpu(chip, piece.id)):
+                errors.append(failure.text)
+            else:
+                destroyed.append(piece.id)
+        for piece in create:
+            if piece.id not in present:
+                made = await attempt(self._driver.create_vnpu(chip, piece.template, piece.id))
+                errors += [made.text] if isinstance(made, Failure) else []
+        after = await attempt(self._driver.vnpus(chip))
+        return seen.VnpusRead(chip, after, tuple(destroyed), "; ".join(errors))
+
+
+async def attempt(call: Awaitable[T]) -> T | Failure:
+    try:
+        return await call
+    except HalError as error:
+        return Failure(str(error), unsupported=isinstance(error, Unsupported | NotPermitted))
+
+
+async def _error_of(call: Awaitable[None]) -> str:
+    try:
+        await call
+    except PortError as error:
+        return str(error) or type(error).__name__
+    return ""

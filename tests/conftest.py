@@ -1,0 +1,21 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Before gRPC is imported: its fork handlers can hang a test that starts a process.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+
+@pytest.fixture
+async def site():
+    """A node with its kubelet up. pytest's own directories are too long for a socket."""
+    from tests.support.daemon import Site
+
+    with tempfile.TemporaryDirectory(prefix="npud-", ignore_cleanup_errors=True) as directory:
+        site = Site(Path(directory))
+        await site.kubelet.start()
+        yield site
+        await site.close()
