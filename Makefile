@@ -5,7 +5,7 @@ BIN := .venv/bin
 TEST_TOOLS := .venv/test-tools
 DEV_TOOLS := .venv/dev-tools
 
-.PHONY: demo test lint e2e protos manifests pins bundle
+.PHONY: demo test lint e2e soak bench protos manifests pins bundle
 
 demo: $(TEST_TOOLS)
 	$(BIN)/npud demo
@@ -21,6 +21,12 @@ lint: $(DEV_TOOLS)
 
 e2e: $(DEV_TOOLS)
 	$(BIN)/pytest -v --durations=15 tests/e2e/test_*.py
+
+soak: $(DEV_TOOLS)
+	NPUD_SOAK_MINUTES=30 $(BIN)/pytest -q tests/e2e/test_soak.py
+
+bench: $(TEST_TOOLS)
+	$(BIN)/python -m benchmarks.daemon $(BENCH)
 
 protos: $(DEV_TOOLS)
 	PATH="$(CURDIR)/$(BIN):$$PATH" python -m grpc_tools.protoc -Inpud/proto=protos \
