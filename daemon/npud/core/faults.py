@@ -41,7 +41,7 @@ def after_poll(record: Record, health: Health, newer: Collection[int], policy: P
         for code, fault in record.faults.items()
         if code in listed or code in newer or fault.until is not None
     }
-    record = replace(record, faults=kept)
+    record = replace(record, faults=kept, severity=health.severity if listed else None)
     for code, text in listed.items():
         if fault := kept.get(code):
             confirmed = replace(fault, listed=True, until=None, text=fault.text or printable(text))
@@ -53,15 +53,18 @@ def after_poll(record: Record, health: Health, newer: Collection[int], policy: P
     return record
 
 
-def after_time(record: Record, policy: Policy, at: Moment) -> Record:
-    """End one-off events, fire duration rules, and release the escalations whose time is up."""
+def after_time(record: Record, policy: Policy, at: Moment, *, watched: bool) -> Record:
+    """End one-off events, fire duration rules, and release the escalations whose time is up.
+
+    A fault on a chip that is not `watched`, as during a pause or a reset, may have ended unseen.
+    """
     if not record.faults and not record.escalations:
         return record
     alive = {code: f for code, f in record.faults.items() if f.until is None or not at.reached(f.until)}
     record = replace(record, faults=alive)
     for code, fault in alive.items():
         rule = policy.duration.get(code)
-        unbroken = fault.until is None and not fault.lasted
+        unbroken = watched and fault.until is None and not fault.lasted
         if rule and unbroken and at.reached(fault.since + rule.after_s):
             escalation = Escalation(
                 rule=Rule.DURATION,

@@ -60,9 +60,12 @@ def _hold(state: State, call: Call, at: Moment) -> str:
     if unsure and not at.reached(state.started_at + state.settings.boot_timeout_s):
         return "its chips may be in a reset that the lost journal knew of"
     wait = state.waits.get(call.units)
-    if at.reached((wait.since if wait else call.opened_at) + state.settings.gate_timeout_s):
+    give_up_at = (wait.since if wait else call.opened_at) + state.settings.gate_timeout_s
+    if at.reached(give_up_at):
         return unprepared(state, call.units) if not at.reached(call.opened_at + LOOK_S) else ""
     for episode in episodes:
+        if episode.not_before >= give_up_at:
+            continue  # the back-off outlasts the longest wait
         if _helps_the_reset(state, episode, call, at, own_fault=not own.isdisjoint(episode.targets)):
             return f"{chips_phrase(episode.chips)} will be reset first"
     return unprepared(state, call.units)

@@ -15,6 +15,7 @@ from npud.core.memory import Chips, Episode, Memory, Phase, Pod, Slice
 from npud.core.moment import Moment
 from npud.core.observations import Failure
 from npud.core.obstacles import recent_attempts
+from npud.core.readings import rating_of
 from npud.core.settings import Evict, HotReset
 from npud.core.slices import needs_share_mode, vnpu_work
 from npud.core.state import NEVER, State
@@ -236,8 +237,9 @@ def _for_drain(state: State, episode: Episode) -> Iterator[Want]:
     # Evicting before the fence holds would only bring the replacement onto the same chips.
     if evict is Evict.NONE or episode.phase is not Phase.DRAINING or not fence_holds(state, episode.chips):
         return
+    faulty = tuple(chip for chip in episode.targets if rating_of(state, chip).withdraws)
+    doomed = episode.chips if evict is Evict.BLOCKERS else faulty
     for blocker in blocking:
-        doomed = episode.chips if evict is Evict.BLOCKERS else episode.targets
         if (
             blocker.pod
             and state.evictions.get(blocker.pod) != ""

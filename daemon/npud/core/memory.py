@@ -82,6 +82,7 @@ class Record:
     escalations: tuple[Escalation, ...] = ()
     cordons: tuple[Mark, ...] = ()
     unbooted: bool = False  # it missed the boot deadline of a reset
+    severity: Severity | None = None  # the driver's rating of the chip when it last listed faults
 
 
 class Phase(StrEnum):

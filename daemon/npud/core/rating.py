@@ -28,9 +28,10 @@ _SOUND = Rating()
 
 
 def rate(record: Record, severity: Severity | None, policy: Policy) -> Rating:
-    """`severity` is the driver's rating of the whole chip."""
+    """`severity` is the driver's rating of the whole chip. While that is not known, the last one stands."""
     if not record.faults and not record.escalations:
         return _SOUND
+    severity = record.severity if severity is None else severity
     # A known fault that already withdraws the chip accounts for the driver's rating. A harmless one does not.
     explained = any(policy.levels.get(code, Level.HARMLESS).withdraws for code in record.faults)
     views = sorted(

@@ -28,7 +28,7 @@ from npuhal.layout import Domain
 MAX_REFUSALS = 3  # in a row, before the peers return
 REFUSED_REST_S = 30 * 60  # how long they then stay
 SECOND_DRAIN_S = 30  # after a drain timeout, the peers are withdrawn only briefly
-LABEL_WAIT_S = 5  # for the node's label, which can make this a training server
+LABEL_WAIT_S = 15  # for the node's label and annotations, any of which can forbid a reset
 MAX_ATTEMPTS_KEPT = 4096
 
 
@@ -49,8 +49,7 @@ def _knows_the_node(state: State, at: Moment) -> bool:
     """A domain is never taken from the journal's inventory alone."""
     if state.memory.pauses:
         return True  # nothing can begin, and what has begun must end
-    settings = state.settings
-    needs_label = settings.awaits_label and settings.use is None and settings.hot_reset is HotReset.INFERENCE
+    needs_label = state.settings.awaits_label and state.settings.hot_reset is not HotReset.OFF
     labelled = not needs_label or state.node_read or at.reached(state.started_at + LABEL_WAIT_S)
     return state.inventory_at is not None and labelled
 

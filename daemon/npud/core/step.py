@@ -8,10 +8,11 @@ from npud.core import faults, gate, obedience, readings, recovery, slices, usage
 from npud.core import observations as seen
 from npud.core.booting import follow_boots
 from npud.core.jobs import Want, wants
-from npud.core.memory import Attempt, Episode, Memory, Notice, Phase, Topic
+from npud.core.memory import Attempt, Memory, Notice, Topic
 from npud.core.moment import Moment
 from npud.core.picture import draw
 from npud.core.policy import Policy
+from npud.core.resuming import resumed
 from npud.core.settings import HotReset, Settings
 from npud.core.snapshot import Snapshot
 from npud.core.state import State
@@ -32,27 +33,16 @@ class Decision:
 
 def start(settings: Settings, policy: Policy, memory: Memory, now: float, *, amnesia: str = "") -> State:
     """`amnesia` says why the journal could not be read, as a sentence."""
-    # An attempt that was in flight may have been issued. It is spent, and never issued again.
-    attempts = [
-        replace(a, at=min(a.at, now), ended_at=a.ended_at and min(a.ended_at, now)) for a in memory.attempts
-    ]
-    if amnesia:
-        attempts += [Attempt(chips=(), at=now, ended_at=now)] * (settings.reset_attempts - 1)
-    episodes = tuple(_resumed(episode, now) for episode in memory.episodes)
+    memory = resumed(memory, now)
+    unknown = (Attempt(chips=(), at=now, ended_at=now),) * (settings.reset_attempts - 1) if amnesia else ()
     state = State(
         settings=settings,
         policy=policy,
         started_at=now,
-        memory=replace(memory, episodes=episodes, attempts=tuple(attempts)),
+        memory=replace(memory, attempts=memory.attempts + unknown),
         amnesiac=bool(amnesia),
     ).with_problem("journal", amnesia, now)
     return state.with_inventory(memory.inventory) if memory.inventory else state
-
-
-def _resumed(episode: Episode, now: float) -> Episode:
-    if episode.phase.down or episode.phase is Phase.RECORDING:
-        return replace(episode, phase=Phase.BOOTING, since=now)
-    return replace(episode, phase=Phase.DRAINING if episode.phase.fenced else Phase.DEFERRED, since=now)
 
 
 def observe(state: State, observation: seen.Observation, now: float) -> State:
@@ -145,7 +135,14 @@ def is_news(before: State, after: State) -> bool:
 def decide(state: State, now: float) -> Decision:
     at = Moment(now)
     for chip, record in state.memory.records.items():
-        state = readings.with_faults(state, chip, faults.after_time(record, state.policy, at), now)
+        aged = faults.after_time(record, state.policy, at, watched=state.reading(chip).checked)
+        state = readings.with_faults(state, chip, aged, now)
+    if (
+        state.amnesiac
+        and at.reached(state.started_at + state.settings.reset_window_s)
+        and not state.save_error
+    ):
+        state = replace(state, amnesiac=False).with_problem("journal", "", now)
     state = slices.tend_slices(state, at)
     state = follow_boots(state, at)
     state = recovery.recover(state, at)

@@ -1,0 +1,54 @@
+"""What a new daemon makes of the last one's memory.
+
+The wall clock may have been set back in between, so no wait is left to run from a time still to come.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from npud.core.memory import Episode, Memory, Phase, Record
+
+
+def resumed(memory: Memory, now: float) -> Memory:
+    return replace(
+        memory,
+        records={chip: _record(record, now) for chip, record in memory.records.items()},
+        episodes=tuple(_episode(episode, now) for episode in memory.episodes),
+        attempts=tuple(
+            replace(a, at=min(a.at, now), ended_at=a.ended_at and min(a.ended_at, now))
+            for a in memory.attempts
+        ),
+        bindings=tuple(replace(binding, at=min(binding.at, now)) for binding in memory.bindings),
+    )
+
+
+def _episode(episode: Episode, now: float) -> Episode:
+    # An attempt that was in flight may have been issued. It is spent, and never issued again.
+    if episode.phase.down or episode.phase is Phase.RECORDING:
+        phase = Phase.BOOTING
+    else:
+        phase = Phase.DRAINING if episode.phase.fenced else Phase.DEFERRED
+    ahead_s = max(0, episode.since - now)
+    return replace(
+        episode,
+        phase=phase,
+        since=now,
+        began=min(episode.began, now),
+        not_before=episode.not_before - ahead_s,
+        drain_until=episode.drain_until and episode.drain_until - ahead_s,
+    )
+
+
+def _record(record: Record, now: float) -> Record:
+    return replace(
+        record,
+        faults={
+            code: fault if fault.since <= now else replace(fault, since=now, until=fault.until and now)
+            for code, fault in record.faults.items()
+        },
+        occurrences={code: tuple(min(at, now) for at in times) for code, times in record.occurrences.items()},
+        escalations=tuple(
+            replace(e, clear_since=e.clear_since and min(e.clear_since, now)) for e in record.escalations
+        ),
+    )
