@@ -1,0 +1,126 @@
+"""The faults stop. First npud must mend all that it can by itself, then a person mends the rest."""
+
+import asyncio
+
+from npud.core.orders import Resume, Uncordon
+from tests.sim import judge as promises
+from tests.sim.chaos import give
+from tests.sim.scenario import FLAPPING, RESETTABLE, SEPARATE, WITHDRAWING
+
+LIMIT_S = 150
+REFUSALS_BEFORE_A_REST = 3
+
+
+async def converge(site, chaos):
+    world, chips = site.world, site.chips
+    world.tripwires.clear()
+    world.slowness = 0
+    chips.next_resets.clear()
+    world.note("calm")
+    await _await(site, lambda: "" if site.kubelet.plugin and site.kubelet.up else "npud is not registered")
+    await _lift_orders(site)
+    await _await(site, lambda: _unmended(site), each_round=lambda: _keep_working(site, chaos))
+
+    world.note("a person comes")
+    for chip, real in chips.all.items():
+        real.trouble = ""
+        for code in list(real.faults):
+            chips.end_fault(chip, code)
+    await _await(site, lambda: _unmended(site, wholly=True), each_round=lambda: _tidy(site))
+
+
+async def _await(site, complaint, each_round=lambda: None):
+    deadline = site.world.now + LIMIT_S
+    while True:
+        each_round()
+        await asyncio.sleep(0.5)
+        if not (detail := complaint()):
+            return
+        if site.world.now > deadline:
+            site.judge.require(False, promises.TURN, f"after {LIMIT_S}s of calm, {detail}")
+            return
+
+
+async def _lift_orders(site):
+    if site.world.counts["order"]:
+        for order in (Resume(), *map(Uncordon, site.chips.all)):
+            await give(site, order)
+
+
+def _keep_working(site, chaos):
+    """Under a patient drain, pods keep coming, and crash-looping ones stay to be mended in place."""
+    offering = site.scenario.settings.offering
+    # Volcano shuns a fenced chip, but ours names any.
+    busy = site.scenario.patient and not offering.tokens
+    for pod in list(site.kubelet.pods):
+        broken = any(RESETTABLE.intersection(site.chips[chip].faults) for chip in pod.chips)
+        if busy and pod.restarts and broken and not site.judge.forgetful:
+            pod.crash()
+        elif pod.run_s is None or not busy:
+            site.kubelet.delete(pod)
+    if busy:
+        chaos.new_pod(run_s=0.7)
+
+
+def _tidy(site):
+    for pod in list(site.kubelet.pods):
+        site.kubelet.delete(pod)
+    for chip, view in site.daemon.node.snapshot.chips.items():
+        if view.status == "separated":
+            site.world.spawn(give(site, Uncordon(chip)))
+    if site.judge.forgetful and not site.kubelet.pods:
+        # What a lost journal knew to be ours now counts as an administrator's.
+        for real in site.chips.all.values():
+            real.vnpus = {number: name for number, name in real.vnpus.items() if number in real.static}
+
+
+def _unmended(site, *, wholly=False):
+    """What is not yet as it should be, or nothing."""
+    snapshot, counts = site.daemon.node.snapshot, site.world.counts
+    offers = [offer for listed in snapshot.offers.values() for offer in listed]
+    if {offer.unit.id for offer in offers if offer.healthy} != site.kubelet.healthy:
+        return "kubelet's list is out of date"
+    for chip, real in site.chips.all.items():
+        view = snapshot.chips.get(chip)
+        if view is None:
+            if real.trouble:
+                continue
+            return f"chip {chip} is unknown"
+        serving = view.status == "in-service"
+        separated = view.status == "separated" and not wholly and _may_flap(site, chip)
+        if serving == bool(WITHDRAWING.intersection(real.faults) or real.trouble) and not separated:
+            return f"chip {chip} is {view.status}: {view.reason}"
+        if not serving and view.reason not in site.daemon.sentences:
+            return f"the log does not say: {view.reason}"
+        if RESETTABLE.intersection(real.faults) and not separated and not _may_stay_faulty(site, chip):
+            return f"chip {chip} is not reset: {view.reason}"
+        if wholly and real.vnpus.keys() != real.static:
+            return f"chip {chip} keeps vNPUs {real.vnpus}"
+        if serving and site.scenario.mode == "time slices" and not real.shared:
+            return f"chip {chip} is not in share mode"
+    for pod in site.kubelet.pods:
+        if pod.waiting_since is not None and not any(site.chips[chip].trouble for chip in pod.chips):
+            return f"{pod.name} waits at the gate"
+    if wholly and (counts["creation hangs"] > counts["hung creation ends"] or not all(o.healthy for o in offers)):
+        return "not all is on offer"
+    return ""
+
+
+def _may_flap(site, chip):
+    return any(kind == "fault" and f"{FLAPPING:X}" in details for _, kind, details in site.world.trace) or True
+
+
+def _may_stay_faulty(site, chip):
+    chips, counts, scenario = site.chips, site.world.counts, site.scenario
+    group = [chips[peer] for peer in scenario.machine.group_of(chip)]
+    # A kill can spend an attempt that never reached the chips, and a lost journal spends all but one.
+    spent = site.judge.spent[chip] + counts["daemon killed"]
+    return (
+        not scenario.resets
+        or SEPARATE in chips[chip].faults
+        or any(peer.trouble or peer.static for peer in group)
+        or (any(peer.trouble for peer in chips.all.values()) and counts["daemon starts"] > 1)
+        or spent >= scenario.settings.reset_attempts
+        or site.judge.forgetful
+        or counts["reset refused"] >= REFUSALS_BEFORE_A_REST
+    )

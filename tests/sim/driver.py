@@ -1,0 +1,131 @@
+"""One daemon's `Driver`: slow, stale, and as unreliable as the chips make it."""
+
+import asyncio
+import contextlib
+from dataclasses import replace
+
+from npuhal.errors import Busy, HalError, Hung, NotReady
+from npuhal.model import BackendName, Inventory, Process, Vnpu
+
+DEADLINE_S = 5
+
+
+class Driver:
+    def __init__(self, world, chips, judge, daemon):
+        self._world = world
+        self._chips = chips
+        self._judge = judge
+        self._daemon = daemon
+
+    async def inventory(self):
+        self._daemon.check()
+        await self._world.lag()
+        machine, chips = self._chips.machine, self._chips
+        answering = tuple(
+            replace(chip, vnpus=chips.vnpus(chip.id))
+            for chip in machine.chips
+            if not chips[chip.id].down and not chips[chip.id].trouble
+        )
+        silent = {chip.card_id for chip in machine.chips} - {chip.card_id for chip in answering}
+        await self._world.lag()
+        return Inventory(backend=BackendName.DCMI, chips=answering, silent_cards=len(silent))
+
+    async def health(self, chip):
+        # A booting chip can already call itself healthy.
+        await self._reach(chip, while_booting=not self._chips[chip].locked)
+        health, asked_at = self._chips.health(chip), self._world.now
+        down = self._chips[chip].down
+        await self._world.lag()
+        self._daemon.check()
+        if not down:
+            self._judge.on_health(chip, asked_at, [fault.code for fault in health.faults])
+        return health
+
+    async def network_healthy(self, chip):
+        await self._reach(chip)
+        return True
+
+    async def processes(self, chip):
+        await self._reach(chip)
+        found = tuple(map(Process, self._chips[chip].processes))
+        self._world.note("processes read", chip)
+        await self._world.lag()
+        return found
+
+    async def booted(self, chip):
+        with contextlib.suppress(NotReady):
+            await self._reach(chip)
+            return not self._chips[chip].locked
+        return False
+
+    async def vnpus(self, chip):
+        await self._reach(chip)
+        found = self._chips.vnpus(chip)
+        await self._world.lag()
+        return found
+
+    async def create_vnpu(self, chip, template, number):
+        await self._reach(chip)
+        if self._world.roll(self._world.slowness / 10):
+            self._world.spawn(self._create_late(chip, template, number))
+            await asyncio.sleep(DEADLINE_S)
+            raise Hung("the creation did not return")
+        self._chips.create_vnpu(chip, template, number)
+        return Vnpu(id=number, template=template)
+
+    async def destroy_vnpu(self, chip, number):
+        await self._reach(chip)
+        self._chips.destroy_vnpu(chip, number)
+
+    async def set_shared(self, chip, shared):
+        await self._reach(chip)
+        self._chips[chip].shared = shared
+
+    async def watch(self, handler):
+        self._daemon.check()
+        self._chips.subscriber = handler
+        try:
+            await asyncio.Event().wait()
+        finally:
+            if self._chips.subscriber == handler:
+                self._chips.subscriber = None
+
+    async def reset(self, plan):
+        self._daemon.check()
+        self._judge.on_reset_asked(plan.chips, self._chips.taken_down_by(plan))
+        if self.resetting(plan.chips):
+            raise Busy("another worker holds the lock")
+        for chip in plan.chips:
+            self._chips[chip].locked = True
+        worker = self._world.spawn(self._chips.reset_worker(plan, self._daemon))
+        self._world.note("reset asked", plan.chips)
+        if error := await asyncio.shield(worker):
+            raise error
+
+    def resetting(self, chips):
+        return frozenset(chip for chip, real in self._chips.all.items() if real.locked and chip in chips)
+
+    async def release(self):
+        self._daemon.check()
+        self._world.note("driver released")
+
+    async def _reach(self, chip, *, while_booting=False):
+        self._daemon.check()
+        await self._world.lag()
+        self._daemon.check()
+        real = self._chips[chip]
+        if real.trouble == "hangs":
+            await asyncio.sleep(DEADLINE_S)
+            raise Hung("the call did not return")
+        if real.trouble == "fails":
+            raise HalError("the worker crashed")
+        if real.trouble or (real.down and not while_booting):
+            raise NotReady("the chip is off the bus")
+
+    async def _create_late(self, chip, template, number):
+        self._world.note("creation hangs", chip, number)
+        await self._world.wait(1, 8)
+        if not self._chips[chip].down:
+            with contextlib.suppress(HalError):
+                self._chips.create_vnpu(chip, template, number)
+        self._world.note("hung creation ends", chip, number)

@@ -1,0 +1,62 @@
+"""One history, from its seed. `python -m tests.sim SEED` replays it."""
+
+import asyncio
+from collections import Counter
+from dataclasses import dataclass
+
+from tests.sim.calm import converge
+from tests.sim.chaos import Chaos
+from tests.sim.scenario import Scenario, draw_scenario
+from tests.sim.site import Site
+from tests.sim.world import VirtualLoop, World
+
+
+@dataclass(frozen=True)
+class History:
+    seed: int
+    scenario: Scenario
+    trace: list
+    counts: Counter
+    error: BaseException | None
+
+    @property
+    def verdict(self):
+        outcome = f"{type(self.error).__name__}: {self.error}" if self.error else "every promise held"
+        return f"seed {self.seed}: {outcome}. Replay it with: python -m tests.sim {self.seed}"
+
+    def story(self):
+        lines = (f"{at:8.3f}  {kind} {' '.join(map(str, details))}" for at, kind, details in self.trace)
+        return "\n".join([str(self.scenario), *lines])
+
+
+def run_history(seed):
+    loop = VirtualLoop()
+    try:
+        return loop.run_until_complete(_history(seed))
+    finally:
+        loop.close()
+
+
+async def _history(seed):
+    world = World(seed)
+    world.loop.set_exception_handler(
+        lambda _, context: world.fail(context.get("exception") or RuntimeError(context["message"]))
+    )
+    site = Site(world, draw_scenario(world.chance))
+    await asyncio.wait([world.spawn(_play(site)), world.failed], return_when=asyncio.FIRST_COMPLETED)
+    error = world.failed.result() if world.failed.done() else None
+    history = History(seed, site.scenario, list(world.trace), world.counts.copy(), error)
+    site.close()
+    await world.end()
+    return history
+
+
+async def _play(site):
+    world, chaos = site.world, Chaos(site)
+    if world.roll(0.1):
+        chaos.fault()
+    site.start_daemon()
+    await asyncio.sleep(0.01)
+    world.slowness = world.chance.choice([0.02, 0.1, 0.3])
+    await chaos.run()
+    await converge(site, chaos)

@@ -1,0 +1,162 @@
+"""The promises, checked at the instant when one could break.
+
+The judge knows what really happens, and what npud shows to the outside. It calls nothing in the core.
+"""
+
+from collections import Counter
+
+from npuhal.products import template_named
+from tests.sim.scenario import RESETTABLE, WITHDRAWING
+from tests.sim.world import Violation
+
+NO_USER = "no reset under a user"
+NO_NEW_USER = "no new user during a reset"
+TURN = "a reset gets its turn"
+CHECKED = "healthy means checked"
+ONE_CHIP = "one bad chip costs one chip"
+CRASH = "a crash changes nothing"
+REASON = "every decision has a reason"
+ORDERS = "the operator's word holds"
+SHARES = "a share is safe"
+CORES = 8  # of a 310P
+
+
+class Judge:
+    def __init__(self, site):
+        self.cordoned = set()  # as npud has promised to remember
+        self.paused = False
+        self.requested = Counter()  # by chip: the resets that an operator may still get
+        self.spent = Counter()  # by chip: attempts since the journal began
+        self.forgetful = False  # the journal was lost, or a daemon died while it could not be written
+        self._answers = {}  # by chip: when this daemon last asked, when it heard, and whether all was well
+        self._suspect = set()  # the chips that have had a fault that a reset could cure
+        self._withdrawn_at = 0
+        self._ghosts = []
+        self._site, self._world = site, site.world
+
+    def require(self, holds, promise, detail):
+        if not holds:
+            self._world.fail(Violation(promise, detail))
+
+    def on_daemon_start(self, *, amnesia):
+        self._answers = {}
+        if amnesia:
+            self.forgetful = True
+            self.cordoned.clear()
+            self.spent.clear()
+
+    def on_fault(self, chip, code):
+        if code in RESETTABLE:
+            self._suspect.add(chip)
+
+    def on_health(self, chip, asked_at, codes):
+        sound = WITHDRAWING.isdisjoint(codes)
+        before = self._answers.get(chip)
+        heard_at = before[1] if before and before[2] == sound else self._world.now
+        self._answers[chip] = asked_at, heard_at, sound
+
+    def on_applied(self, withdrawn):
+        if withdrawn:
+            self._withdrawn_at = self._world.now
+
+    def on_force_delete(self, pod):
+        self._ghosts.append(pod)
+
+    def on_snapshot(self, snapshot):
+        offered = {offer.chip for offers in snapshot.offers.values() for offer in offers if offer.healthy}
+        for chip in offered:
+            asked_at, heard_at, sound = self._answers.get(chip, (-1, 0, True))
+            real = self._site.chips[chip]
+            self.require(asked_at >= real.booted_at and not real.down, CHECKED, f"chip {chip} is offered unchecked")
+            self.require(sound or heard_at == self._world.now, CHECKED, f"chip {chip} is offered with a fault")
+            self.require(chip not in self.cordoned, ORDERS, f"cordoned chip {chip} is offered")
+        for chip, view in snapshot.chips.items():
+            self.require(view.reason, REASON, f"chip {chip} has none")
+
+    def on_reset_asked(self, named, group):
+        """npud has decided. The worker's last look is a second line, which must not be needed for these."""
+        site = self._site
+        self.require(set(group) <= set(named), NO_USER, f"{named} are fenced, but {group} go down")
+        self._require_no_container(group)
+        admitting = site.kubelet.admitting
+        self.require(not (admitting and self._on(admitting, group)), NO_USER, "a pod was just given a chip")
+        for chip in group:
+            old = [pid for pid, since in site.chips[chip].processes.items() if since < self._fenced_at(group)]
+            self.require(not old, NO_USER, f"chip {chip} has had process {old} since before the fence")
+            self.require(not site.chips[chip].static, SHARES, f"chip {chip} has static vNPUs")
+            self.require(not site.chips[chip].down, CRASH, f"chip {chip} is still in the last reset")
+        self._require_fence(group)
+        recorded = any(a.ended_at is None and set(group) <= set(a.chips) for a in site.disk.memory.attempts)
+        self.require(recorded, CRASH, "the attempt is not on the disk")
+        self.require(site.scenario.resets, ORDERS, "the mode forbids a reset")
+        self.require(not self.paused, ORDERS, "npud is paused")
+        wanted = any(chip in self._suspect or self.requested[chip] for chip in group)
+        self.require(wanted, REASON, f"nothing asks for a reset of {group}")
+
+    def on_reset(self, group):
+        self._require_no_container(group)
+        self.spent.update(group)
+        allowed = self._site.scenario.settings.reset_attempts + sum(self.requested[chip] for chip in group)
+        self.require(self.spent[group[0]] <= allowed, CRASH, f"{group} are reset past their budget")
+
+    def on_allocated(self, pod, asked_at):
+        offering = self._site.scenario.settings.offering
+        if not offering.tokens and not offering.dynamic_vnpus:
+            self.require(self._world.now == asked_at, ONE_CHIP, "Allocate waited")
+        if offering.dynamic_vnpus and not self.forgetful:
+            for chip in pod.chips:
+                tenants = [pod, *(other for other in self._site.kubelet.pods if chip in other.chips)]
+                cores = sum(template_named(t.vnpu.template).ai_cores if t.vnpu else CORES for t in tenants)
+                self.require(cores <= CORES, SHARES, f"{cores} AI cores of chip {chip} are given out")
+                numbers = [tenant.vnpu.id for tenant in tenants if tenant.vnpu]
+                self.require(len(set(numbers)) == len(numbers), SHARES, "two pods have one vNPU")
+
+    def on_rejected(self, pod, error):
+        offering = self._site.scenario.settings.offering
+        may_fail = offering.tokens or offering.dynamic_vnpus or isinstance(error, ConnectionError)
+        self.require(may_fail or self._site.scenario.mode == "static vNPUs", ONE_CHIP, f"Allocate refused: {error}")
+
+    def on_start(self, pod):
+        if pod.ungated:
+            self._world.counts["start without the gate"] += self._site.scenario.resets
+            return
+        for chip in pod.chips:
+            real = self._site.chips[chip]
+            self.require(not (real.down or real.locked), NO_NEW_USER, f"{pod.name} starts on chip {chip}")
+
+    def on_destroy(self, chip, number):
+        real = self._site.chips[chip]
+        self.require(number not in real.static, SHARES, f"npud did not create vNPU {number}")
+        users = [pod for pod in self._running() if pod.vnpu and pod.vnpu.id == number and not pod.ungated]
+        self.require(not users, SHARES, f"vNPU {number} is in use")
+
+    def on_evicted(self, pod):
+        self.require(self._site.scenario.settings.evict != "none", ORDERS, f"{pod.name} is evicted")
+
+    def _running(self):
+        return [pod for pod in (*self._site.kubelet.pods, *self._ghosts) if pod.running]
+
+    def _require_no_container(self, group):
+        """Only its process gives away a force-deleted pod, and nothing one that has just missed the gate."""
+        for pod in self._running():
+            unseen = pod.deleted or (pod.ungated and self._site.chips[group[0]].locked)
+            self.require(unseen or not self._on(pod, group), NO_USER, f"{pod.name} runs on chips {pod.chips}")
+
+    def _require_fence(self, group):
+        site = self._site
+        healthy, offering = site.kubelet.healthy, site.scenario.settings.offering
+        if offering.tokens or offering.dynamic_vnpus:
+            each = CORES if offering.dynamic_vnpus else 1
+            fenced = len(healthy) <= each * (len(site.chips.all) - len(group))
+        else:
+            place = -1 if offering.shares_per_chip == 1 else -2
+            fenced = all(int(unit.split("-")[place]) not in group for unit in healthy)
+        self.require(fenced, NO_NEW_USER, f"kubelet can still give away {sorted(healthy)}")
+
+    def _fenced_at(self, group):
+        episodes = self._site.disk.memory.episodes
+        return min((e.began for e in episodes if group[0] in e.chips), default=0) - 1e6
+
+    @staticmethod
+    def _on(pod, group):
+        return not set(group).isdisjoint(pod.chips)

@@ -1,0 +1,216 @@
+"""Kubelet's device manager, with its blind spots and its races."""
+
+import asyncio
+import itertools
+from collections import deque
+
+from npud.core import memory
+from npud.core.snapshot import Holder
+from npud.node.ports import NotAdmitted, PortError
+from tests.sim.pods import Pod, run_container
+
+GATE_CALL_S = 30
+
+
+class Kubelet:
+    def __init__(self, world, scenario, chips, judge):
+        self.up = True
+        self.blind = False  # it started while the API server was down, and knows of no pod
+        self.failing = False  # the pod-resources socket
+        self.plugin = None
+        self.resources = {}  # id: resource, as last listed
+        self.healthy = frozenset()
+        self.pods = []  # admitted, and not yet ended
+        self.admitting = None
+        self.starts = 0
+        self._gated = False
+        self._allocated = {}  # pod: holder; a finished pod lingers until a List or an admission
+        self._checkpoint = ()
+        self._inbox = deque()
+        self._admission = asyncio.Lock()
+        self._names = (f"pod-{number}" for number in itertools.count())
+        self._world, self._scenario, self._chips, self._judge = world, scenario, chips, judge
+
+    # The plugin's connection.
+
+    def connect(self, plugin):
+        self.plugin, self._gated = plugin, plugin.admission.gated
+        self._world.note("registered")
+
+    def disconnect(self):
+        self.plugin, self.healthy = None, frozenset()
+        self._inbox = deque()
+        self._write_checkpoint()
+
+    def receive(self, offers):
+        self._inbox.append(offers)
+        if len(self._inbox) == 1:
+            self._world.spawn(self._apply(self._inbox))
+
+    async def _apply(self, inbox):
+        while inbox:
+            await self._world.lag(1)
+            if inbox is not self._inbox:
+                return
+            offers = inbox.popleft()
+            self.resources = {unit: resource for unit, resource, _ in offers}
+            healthy = frozenset(unit for unit, _, healthy in offers if healthy)
+            self._write_checkpoint()
+            if healthy != self.healthy:
+                self._judge.on_applied(self.healthy - healthy)
+                withdrawn, self.healthy = self.healthy - healthy, healthy
+                self._world.note("withdrawn" if withdrawn else "offered", sorted(withdrawn or healthy))
+
+    async def restart(self, *, blind):
+        if not self.up:
+            return
+        self.up, self._gated = False, False
+        self.starts += 1
+        plugin = self.plugin
+        self.disconnect()
+        if plugin:
+            plugin.lose_stream()
+        self._world.note("kubelet stops")
+        await self._world.wait(0.1, 1)
+        self.up, self.blind = True, blind
+        for pod in [pod for pod in self.pods if not pod.running and not blind and self._world.roll(0.5)]:
+            self.delete(pod)  # "no healthy devices present"
+        self._world.note("kubelet starts", "blind" if blind else "")
+
+    # What npud can ask.
+
+    async def allocatable(self):
+        return await self._answer(lambda: self.healthy)
+
+    async def listed(self):
+        def read():
+            self._forget_finished()
+            return [
+                Holder(
+                    pod=memory.Pod(namespace="sim", name=pod.name),
+                    container="main",
+                    resource=pod.resource,
+                    units=pod.ids,
+                )
+                for pod in self._allocated
+                if not pod.hidden and not self.blind
+            ]
+
+        return await self._answer(read)
+
+    async def recorded(self):
+        self._world.note("holders read")
+        return self._checkpoint
+
+    async def refresh(self):
+        await self._world.lag(0.1)
+        if self.plugin:
+            self._write_checkpoint()
+
+    async def _answer(self, read):
+        await self._world.lag()
+        if not self.up or self.failing:
+            raise PortError("connection refused")
+        answer = read()
+        await self._world.lag()
+        return answer
+
+    def _forget_finished(self):
+        if not self.blind:
+            self._allocated = {pod: held for pod, held in self._allocated.items() if pod in self.pods}
+
+    def _write_checkpoint(self):
+        if self.up:
+            self._checkpoint = tuple(self._allocated.values())
+
+    # Pods.
+
+    def submit(self, **traits):
+        pod = Pod(name=next(self._names), **traits)
+        pod.task = self._world.spawn(self._live(pod))
+        return pod
+
+    def delete(self, pod):
+        pod.task.cancel()
+
+    def force_delete(self, pod):
+        """Its ids are free at once, and its container is killed only later."""
+        pod.deleted, pod.restarts = True, False
+        self.pods.remove(pod)
+        self._judge.on_force_delete(pod)
+        self._world.note("force-deleted", pod.name)
+        self._world.loop.call_later(self._world.chance.uniform(0, 3) * pod.running, pod.task.cancel)
+
+    async def _live(self, pod):
+        try:
+            async with self._admission:
+                admitted = await self._admit(pod)
+            while admitted and not pod.deleted:
+                await self._world.lag(2)  # an image pull
+                await self._pass_gate(pod)
+                await run_container(self._world, self._chips, self._judge, pod)
+                if not pod.restarts:
+                    break
+                await self._world.wait(0.1, 1.5)
+        finally:
+            if pod in self.pods:
+                self.pods.remove(pod)
+                self._world.note("pod gone", pod.name)
+
+    async def _admit(self, pod):
+        """The healthy ids are read once. Nothing looks at them again, however long the rest takes."""
+        plugin, starts = self.plugin, self.starts
+        self._forget_finished()
+        free = sorted(self.healthy.difference(*(held.units for held in self._allocated.values())))
+        if not plugin or self.blind or not free:
+            return False
+        pod.resource = self.resources[self._world.chance.choice(free)]
+        free = [unit for unit in free if self.resources[unit] == pod.resource]
+        if len(free) < pod.size:
+            return False
+        self.admitting = pod
+        try:
+            self._world.note("admission begins", pod.name)
+            await self._world.lag(2)
+            ids = await plugin.call(plugin.admission.prefer, pod.resource, free, [], pod.size)
+            ids = self._world.chance.sample(free, pod.size) if self._world.roll(0.1) else ids
+            await self._world.lag(1)
+            asked_at = self._world.now
+            handout = await plugin.call(plugin.admission.allocate, pod.resource, ids)
+            pod.ids, pod.chips, pod.vnpu = frozenset(ids), tuple(c.id for c in handout.chips), handout.vnpu
+            self._judge.on_allocated(pod, asked_at)
+            self._world.note("allocated", pod.name, sorted(ids), pod.chips, pod.vnpu and pod.vnpu.id)
+            await self._world.lag(1)
+        except (NotAdmitted, ConnectionError) as error:
+            self._judge.on_rejected(pod, error)
+            self._world.note("rejected", pod.name, error)
+            return False
+        finally:
+            self.admitting = None
+        if self.starts != starts:
+            return False
+        self.pods.append(pod)
+        self._allocated[pod] = Holder(
+            pod=memory.Pod(uid=pod.uid), container="main", resource=pod.resource, units=pod.ids, listed=False
+        )
+        self._write_checkpoint()
+        return True
+
+    async def _pass_gate(self, pod):
+        pod.waiting_since = self._world.now
+        while True:
+            plugin = self.plugin
+            if self.up and not self.blind and not self._gated:
+                pod.ungated = True
+                break
+            if plugin and not self.blind:
+                try:
+                    self._world.note("at the gate", pod.name)
+                    async with asyncio.timeout(GATE_CALL_S):
+                        await plugin.call(plugin.admission.pass_gate, sorted(pod.ids))
+                    pod.ungated = False
+                    break
+                except (NotAdmitted, ConnectionError, TimeoutError) as error:
+                    self._world.note("turned away", pod.name, error)
+            await self._world.wait(0.3, 2)
+        pod.waiting_since = None

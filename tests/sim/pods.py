@@ -1,0 +1,58 @@
+"""Pods, and what their containers do to the chips."""
+
+import asyncio
+from dataclasses import dataclass
+
+from tests.sim.scenario import WITHDRAWING
+
+
+@dataclass(eq=False, kw_only=True)
+class Pod:
+    name: str
+    size: int
+    hidden: bool = False  # only an init container has the devices, so the list never shows them
+    restarts: bool = False
+    opens_chips: bool = True  # an idle notebook, say, holds a chip and has no process on it
+    run_s: float | None = None
+    resource: str = ""
+    ids: frozenset = frozenset()
+    chips: tuple = ()
+    vnpu: object = None
+    running: bool = False  # from the moment that the gate lets it through
+    ungated: bool = False  # it began between kubelet's start and the plugin's registration
+    deleted: bool = False  # by force: kubelet has forgotten it, and its container may live on
+    waiting_since: float | None = None
+    stop: asyncio.Future | None = None
+    task: asyncio.Task | None = None
+
+    @property
+    def uid(self):
+        return f"uid-{self.name}"
+
+    def crash(self):
+        if self.stop and not self.stop.done():
+            self.stop.set_result(None)
+
+
+async def run_container(world, chips, judge, pod):
+    """From the gate to the container's end. One that finds its chip broken soon crashes."""
+    pod.running, pod.stop, pid = True, world.loop.create_future(), world.chance.getrandbits(20)
+    judge.on_start(pod)
+    opened = [pod.vnpu.id] if pod.vnpu else []
+    chips[pod.chips[0]].openers += opened
+    try:
+        world.note("container starts", pod.name, pod.chips)
+        await world.lag(1)
+        if pod.opens_chips:
+            for chip in pod.chips:
+                if not chips[chip].down:
+                    chips[chip].processes[pid] = world.now
+        broken = pod.restarts and any(WITHDRAWING.intersection(chips[chip].faults) for chip in pod.chips)
+        await asyncio.wait([pod.stop], timeout=world.chance.uniform(0.1, 1) if broken else pod.run_s)
+    finally:
+        pod.running = False
+        for chip in pod.chips:
+            chips[chip].processes.pop(pid, None)
+        for number in opened:
+            chips[pod.chips[0]].openers.remove(number)
+    world.note("container ends", pod.name)
