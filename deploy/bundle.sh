@@ -1,8 +1,9 @@
 #!/bin/bash
 # Packs all that a site without internet needs into one archive, and prints its path.
 #
-# Usage: deploy/bundle.sh arm64|amd64 [DIRECTORY]      (default: dist)
+# Usage: deploy/bundle.sh arm64|amd64
 #
+#   DIST           where the archive goes (default: dist)
 #   BUILDER        docker or buildah (default: whichever works)
 #   BASE           the base image, if not the Dockerfile's
 #   PIP_INDEX_URL  a mirror for the Python packages
@@ -17,7 +18,7 @@ case $arch in
     *) fail "the architecture must be arm64 or amd64, not '$arch'" ;;
 esac
 root=$(cd "$(dirname "$0")/.." && pwd)
-output=${2:-$root/dist}
+output=${DIST:-$root/dist}
 
 command -v helm >/dev/null || fail "helm packs the chart: put it on PATH"
 if [ -z "${BUILDER:-}" ]; then

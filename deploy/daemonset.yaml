@@ -89,6 +89,8 @@ spec:
       app.kubernetes.io/name: npud
       app.kubernetes.io/instance: "npud"
       app.kubernetes.io/component: node
+  # A release that starts and then exits stops the rollout at its first node.
+  minReadySeconds: 10
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -117,7 +119,6 @@ spec:
             - --node-info
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
           ports:
@@ -127,7 +128,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
             timeoutSeconds: 2
-            failureThreshold: 330
+            failureThreshold: 60
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 15
@@ -155,7 +156,7 @@ spec:
             - {name: ascend, mountPath: /usr/local/Ascend, readOnly: true}
             # A container's own /dev would miss chips and vNPUs that appear later.
             - {name: dev, mountPath: /dev}
-            # To see which of the files that NPU containers need exist, and how full the disks are.
+            # To run npu-smi, and to see which of the files that NPU containers need exist.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             # Where training containers read their restart and profiling orders.
             - {name: reset-config, mountPath: /user/restore/reset}
@@ -166,6 +167,8 @@ spec:
       nodeSelector: {}
       tolerations:
         - key: CriticalAddonsOnly
+          operator: Exists
+        - key: npud.io/unhealthy
           operator: Exists
         - key: huawei.com/Ascend910
           operator: Exists

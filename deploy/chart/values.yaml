@@ -72,6 +72,8 @@ nodeSelector: {}
 affinity: {}
 tolerations:
   - {key: CriticalAddonsOnly, operator: Exists}
+  # The controller's taint. Only npud on that node can report that it has recovered.
+  - {key: npud.io/unhealthy, operator: Exists}
   - {key: huawei.com/Ascend910, operator: Exists}
   - {key: huawei.com/Ascend310P, operator: Exists}
   - {key: huawei.com/Ascend310, operator: Exists}

@@ -2,25 +2,28 @@
 
 import itertools
 import platform
-import shutil
 import tempfile
 import warnings
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
 
-from tests.e2e.harness import Cluster, Daemon, Process
+from tests.e2e.harness import Cluster, Daemon, Process, components
 from tests.e2e.harness.image import IMAGE, build_bundle
-from tests.e2e.harness.programs import run
+from tests.e2e.harness.programs import prometheus
 
 LOG_TAIL = 12_000
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(items):
     # Installing programs, building the image and waiting for the cluster's lock are not the test's time.
     for item in items:
         if Path(__file__).parent in item.path.parents and not item.get_closest_marker("timeout"):
             item.add_marker(pytest.mark.timeout(300, func_only=True))
+    # Those that need no cluster run while the image is built, and while the cluster's lock is free.
+    items.sort(key=lambda item: "_shared_cluster" in item.fixturenames)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -46,8 +49,23 @@ def _x86_64():
         pytest.skip(reason)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _preparations(request):
+    """Starts the slow work that the chosen tests need. Maps a fixture's name to the future of its part."""
+    wanted = {name for item in request.session.items for name in item.fixturenames}
+    with tempfile.TemporaryDirectory(prefix="npud-bundle-") as directory, ThreadPoolExecutor() as pool:
+        jobs = {
+            "bundle": lambda: build_bundle(Path(directory)),
+            "cluster": components.install,
+            "start_prometheus": prometheus,
+        }
+        possible = wanted if platform.machine() == "x86_64" else ()
+        yield {name: pool.submit(job) for name, job in jobs.items() if name in possible}
+
+
 @pytest.fixture(scope="session")
-def _shared_cluster(_x86_64):
+def _shared_cluster(_x86_64, _preparations):
+    wait(_preparations.values())
     with Cluster.running() as cluster:
         yield cluster, itertools.count()
 
@@ -99,14 +117,9 @@ def daemon(cluster, workdir, _processes):
 
 
 @pytest.fixture(scope="session")
-def bundle(_x86_64, tmp_path_factory):
+def bundle(_x86_64, _preparations):
     """The offline bundle, built from the working tree and unpacked."""
-    directory = tmp_path_factory.mktemp("bundle")
-    archive = build_bundle(directory)
-    run("sha256sum", "--check", f"{archive.name}.sha256", cwd=directory)
-    run("tar", "-xf", archive, cwd=directory)
-    yield directory / archive.name.removesuffix(".tar.gz")
-    shutil.rmtree(directory)
+    return _preparations["bundle"].result()
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,17 @@
-"""BMC alarms, from Debian's ipmi_sim through ipmitool to the real API server."""
+"""BMC alarms, from Debian's ipmi_sim through ipmitool and the daemon to the real API server."""
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from tests.e2e.harness import NODE, from_debian, wait_until
 from tests.support.bmc import CPU, MEMORY, ScriptedBmc, page
+from tests.support.rig import FakeRig
 
 SEPARATE, PRE_SEPARATE = (0x2C000031, CPU, 1), (0x01000017, MEMORY, 5)
+DEVICE_INFO = f"mindx-dl-deviceinfo-{NODE}"
 PORT = "9623"  # the node has a network of its own
 IPMITOOL = f"ipmitool -I lanplus -C 3 -H 127.0.0.1 -p {PORT} -U npud -P test"
 LAN = f"""\
@@ -25,22 +26,10 @@ endlan
 user 2 true "npud" "test" admin 10 none md5 straight
 """
 BOARD = "mc_setbmc 0x20\nmc_add 0x20 0 no-device-sdrs 0x23 9 8 0x9f 0x07db 0xf02\nmc_enable 0x20\n"
-MONITOR = """
-import asyncio, logging, sys
-from npud.kube.client import connect
-from npud.mindcluster.noded import run_node_info
-
-async def main():
-    api = await connect(None)
-    await run_node_info(api, sys.argv[1], ipmitool=sys.argv[2].split(), period_s=1, warn=logging.warning)
-
-logging.basicConfig(level=logging.INFO)
-asyncio.run(main())
-"""
 
 
 @pytest.fixture
-def start(cluster, workdir, spawn):
+def start(cluster, workdir, spawn, daemon):
     from_debian(
         {"ipmi_sim": "openipmi", "ipmitool": "ipmitool", "/usr/include/OpenIPMI/mcserv.h": "libopenipmi-dev"}
     )
@@ -56,7 +45,8 @@ def start(cluster, workdir, spawn):
         spawn("env", "-C", bmc.directory, "ipmi_sim", "-n", "-c", "lan.conf", "-f", "bmc.emu", "-s", ".")
         probe = [*IPMITOOL.split(), "raw", "6", "1"]
         wait_until("the BMC answers", lambda: cluster.node.run(*probe, check=False).returncode == 0)
-        return bmc, spawn(sys.executable, "-c", MONITOR, NODE, IPMITOOL)
+        flags = ("--node-info", "--node-info-period=1s", f"--ipmitool={IPMITOOL}")
+        return bmc, daemon(FakeRig(workdir), *flags)
 
     return start
 
@@ -77,6 +67,9 @@ def test_an_alarm_appears_outlasts_bad_pages_and_goes(cluster, start):
     wait_until("both alarms are published", lambda: codes(cluster) == ["2C000031", "01000017"])
     published = stored(cluster)
     assert json.loads(published["data"]["NodeInfo"])["NodeInfo"]["NodeStatus"] == "UnHealthy"
+    wait_until(
+        "the node has an Event", lambda: "2C000031 on CPU 1" in cluster.kubectl("describe", "node", NODE)
+    )
 
     for reply, completion_code in [(page(2, SEPARATE)[:-4], 0), (b"\xdb\x07", 0), (b"", 0xC3)]:
         bmc.set_page(1, reply, completion_code)
@@ -94,4 +87,5 @@ def test_an_alarm_appears_outlasts_bad_pages_and_goes(cluster, start):
 def test_a_foreign_bmc_turns_alarms_off(cluster, start):
     _, npud = start(huawei=False)
     npud.wait_log("BMC alarms are off: the BMC does not know")
-    assert npud.running and stored(cluster) is None
+    wait_until("the rest is published", lambda: cluster.api.get("ConfigMap", DEVICE_INFO, "kube-system"))
+    assert sum("BMC" in line for line in npud.log().splitlines()) == 1 and stored(cluster) is None

@@ -101,13 +101,17 @@ def _unmended(site, *, wholly=False):
     for pod in site.kubelet.pods:
         if pod.waiting_since is not None and not any(site.chips[chip].trouble for chip in pod.chips):
             return f"{pod.name} waits at the gate"
-    if wholly and (counts["creation hangs"] > counts["hung creation ends"] or not all(o.healthy for o in offers)):
+    if wholly and (
+        counts["creation hangs"] > counts["hung creation ends"] or not all(o.healthy for o in offers)
+    ):
         return "not all is on offer"
     return ""
 
 
 def _may_flap(site, chip):
-    return any(kind == "fault" and f"{FLAPPING:X}" in details for _, kind, details in site.world.trace) or True
+    return (
+        any(kind == "fault" and f"{FLAPPING:X}" in details for _, kind, details in site.world.trace) or True
+    )
 
 
 def _may_stay_faulty(site, chip):

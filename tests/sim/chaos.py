@@ -132,12 +132,16 @@ class Chaos:
 
     def give_order(self):
         chip = self._some_chip()
-        order = self._chance.choice([Cordon(chip), Uncordon(chip), Reset(chip), Reset(chip), Pause(), Resume()])
+        order = self._chance.choice(
+            [Cordon(chip), Uncordon(chip), Reset(chip), Reset(chip), Pause(), Resume()]
+        )
         self._world.spawn(give(self._site, order))
 
     def _some_pod(self):
         kubelet = self._site.kubelet
-        return self._chance.choice(kubelet.pods) if kubelet.pods and kubelet.up and not kubelet.blind else None
+        return (
+            self._chance.choice(kubelet.pods) if kubelet.pods and kubelet.up and not kubelet.blind else None
+        )
 
     def _some_chip(self):
         return self._chance.choice(list(self._site.chips.all))

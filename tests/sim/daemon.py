@@ -39,7 +39,9 @@ class Daemon:
         if disk.damaged:
             disk.memory, disk.damaged = Memory(pauses=disk.memory.pauses), False
         site.judge.on_daemon_start(amnesia=bool(amnesia))
-        self.node = Node(step.start(site.scenario.settings, POLICY, disk.memory, clock.now(), amnesia=amnesia), clock)
+        self.node = Node(
+            step.start(site.scenario.settings, POLICY, disk.memory, clock.now(), amnesia=amnesia), clock
+        )
         self.node.listen(self._hear)
         self.admission = Admission(self.node, self)
         driver = Driver(site.world, site.chips, site.judge, self)

@@ -67,8 +67,12 @@ class Judge:
         for chip in offered:
             asked_at, heard_at, sound = self._answers.get(chip, (-1, 0, True))
             real = self._site.chips[chip]
-            self.require(asked_at >= real.booted_at and not real.down, CHECKED, f"chip {chip} is offered unchecked")
-            self.require(sound or heard_at == self._world.now, CHECKED, f"chip {chip} is offered with a fault")
+            self.require(
+                asked_at >= real.booted_at and not real.down, CHECKED, f"chip {chip} is offered unchecked"
+            )
+            self.require(
+                sound or heard_at == self._world.now, CHECKED, f"chip {chip} is offered with a fault"
+            )
             self.require(chip not in self.cordoned, ORDERS, f"cordoned chip {chip} is offered")
         for chip, view in snapshot.chips.items():
             self.require(view.reason, REASON, f"chip {chip} has none")
@@ -114,7 +118,9 @@ class Judge:
     def on_rejected(self, pod, error):
         offering = self._site.scenario.settings.offering
         may_fail = offering.tokens or offering.dynamic_vnpus or isinstance(error, ConnectionError)
-        self.require(may_fail or self._site.scenario.mode == "static vNPUs", ONE_CHIP, f"Allocate refused: {error}")
+        self.require(
+            may_fail or self._site.scenario.mode == "static vNPUs", ONE_CHIP, f"Allocate refused: {error}"
+        )
 
     def on_start(self, pod):
         if pod.ungated:

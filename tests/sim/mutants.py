@@ -35,11 +35,17 @@ MUTANTS = {
     "checkpoint": Mutant(usage.join_holders, "if entry not in matched", "if False"),
     "grants": Mutant(idleness.blockers, "*_grants(state, chips),", ""),
     "processes": Mutant(idleness._on_chip, "elif reading.processes:", "elif False:"),
-    "unmapped-tokens": Mutant(idleness._pods, "if tenant.chips is None:", "if tenant.chips is None:\n            continue\n        if False:"),
+    "unmapped-tokens": Mutant(
+        idleness._pods,
+        "if tenant.chips is None:",
+        "if tenant.chips is None:\n            continue\n        if False:",
+    ),
     "confirmed-fence": Mutant(idleness.fence_holds, "return not any(", "return True or not any("),
     "fresh-evidence": Mutant(idleness.is_fresh, "return (", "return True or ("),
     "gate": Mutant(gate._hold, "if episode.phase.committed:", "if False:"),
-    "journal-first": Mutant(recovery._commit, "state.saved is None or episode not in state.saved.episodes", "False"),
+    "journal-first": Mutant(
+        recovery._commit, "state.saved is None or episode not in state.saved.episodes", "False"
+    ),
     "at-most-once": Mutant(step._resumed, "episode.phase.down or episode.phase is Phase.RECORDING", "False"),
     "budget": Mutant(obstacles.spent_budget, "< settings.reset_attempts", ">= 0"),
     "boot-check": Mutant(booting._is_over, "all(reading.booted and", "all(True or"),

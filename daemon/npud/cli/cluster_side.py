@@ -44,7 +44,8 @@ from npud.node.ports import Claim, NodeView, PortError
 
 log = logging.getLogger(__name__)
 
-FIRST_READ_S = 2.0  # how long a publisher waits for a reading that it can do without
+FIRST_READ_S = 10.0  # how long a publisher waits for a reading that it can do without
+CONNECT_S = 15.0  # how long a Volcano pod waits for a daemon that has only just started
 MAX_PENDING_NOTICES = 1000
 SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 HOST_WARNING = "NPUHostWarning"
@@ -69,6 +70,7 @@ class ClusterOptions:
     slow_node: bool = False
     observe: bool = False
     on_fault_config: Callable[[Mapping[str, str]], None] | None = None
+    state_dir: Path | None = None
     node_info: NodeInfoOptions | None = None
     quota_dir: Path = Path("/etc/enpu")
     reset_config_dir: Path = Path("/user/restore/reset")
@@ -90,19 +92,30 @@ class ClusterSide:
         self._settled = asyncio.Event()  # connected, or known to have no API server
         self._notices: deque[Notice] = deque(maxlen=MAX_PENDING_NOTICES)
         self._noticed = Changes()
+        self._lack = _lack_of_api(options)
+        self._fault_config = None
+        if options.on_fault_config and not self._lack:
+            self._fault_config = FaultConfig(
+                options.on_fault_config, None if options.observe else options.state_dir
+            )
+            self._fault_config.restore()
         node.listen(self._listen)
 
     async def run(self) -> None:
         """Runs until cancelled. Raises UserError if the credentials cannot be loaded."""
         options, api = self._options, None
-        if options.node_name and has_credentials(options.kubeconfig):
+        if self._lack:
+            # In a pod that is a mistake, and on a developer's machine it is not.
+            level = logging.WARNING if os.environ.get("KUBERNETES_SERVICE_HOST") else logging.INFO
+            log.log(level, "npud runs without the API server, and publishes nothing, because %s.", self._lack)
+        else:
             # It takes most of a second, during which the loop must go on answering kubelet.
             await asyncio.to_thread(_import_client)
             api = await connect(options.kubeconfig)
         try:
             jobs: list[Job] = []
             if api:
-                self._parts = _Parts(api, self._node, options)
+                self._parts = _Parts(api, self._node, options, self._fault_config)
                 jobs = self._parts.jobs(self._notices, self._noticed)
             if options.node_info:
                 jobs.append(partial(self._run_node_info, api, options.node_info))
@@ -121,6 +134,8 @@ class ClusterSide:
         if plain and not self._options.slow_node:
             return Claim()
         required = offering.tokens and not plain
+        if required:
+            await wait_for_flag(self._settled, CONNECT_S)
         deadline = clock() + (HANDSHAKE_S if required else GUESS_S)
         await wait_for_flag(self._settled, deadline - clock())
         if (parts := self._parts) is None:
@@ -157,7 +172,9 @@ class ClusterSide:
 
 
 class _Parts:
-    def __init__(self, api: Api, node: NodeView, options: ClusterOptions) -> None:
+    def __init__(
+        self, api: Api, node: NodeView, options: ClusterOptions, fault_config: FaultConfig | None
+    ) -> None:
         self.api = api
         self.pods = Pods(
             api,
@@ -171,6 +188,7 @@ class _Parts:
         )
         self._node = node
         self._options = options
+        self._fault_config = fault_config
         self._snapshots = Changes()
         self._own = OwnNode(api, options.node_name)
         self._events = NoticeEvents(api, self.pods, node_name=options.node_name, pod_name=options.pod_name)
@@ -198,7 +216,7 @@ class _Parts:
         by_node, by_pods = (self._snapshots, self._own.changes), (self._snapshots, pods.changes)
         reading: list[Job] = [
             self._own.run,
-            partial(converge, "the node's controls", self._controls.read, *by_node),
+            self._follow_controls,
             pods.run,
             self._device_info.run,
             self._follow_snapshots,
@@ -207,8 +225,8 @@ class _Parts:
         if offering.tokens or offering.dynamic_vnpus:
             step = partial(adopt, node, offering, pods)
             reading.append(partial(converge, "adopted pods", step, *by_pods, rest_s=0.2))
-        if options.on_fault_config:
-            reading.append(FaultConfig(self.api, options.on_fault_config).run)
+        if self._fault_config:
+            reading.append(partial(self._fault_config.run, self.api))
         if options.observe:
             observer = Observer(node, offering, pods, self._device_info)
             compare = partial(converge, "the comparison", observer.step, *by_pods, self._device_info.changes)
@@ -235,6 +253,12 @@ class _Parts:
             self._fault_events.note_releases(snapshot)
             self._snapshots.notify()
 
+    async def _follow_controls(self) -> None:
+        # The first reading of the node lets resets begin, so the site's fault policy comes before it.
+        if self._fault_config:
+            await wait_for_flag(self._fault_config.first_read, FIRST_READ_S)
+        await converge("the node's controls", self._controls.read, self._snapshots, self._own.changes)
+
     async def _note_holders(self) -> None:
         """Kubelet says nothing when a pod ends, but the API server does."""
         holding = {pod.uid for pod in self.pods.all() if pod.admitted and not pod.finished}
@@ -244,8 +268,12 @@ class _Parts:
 
     async def _keep_device_info(self) -> None:
         # The node's own cordons come first, or the ConfigMap's copy of them would be restored as new ones.
-        await wait_for_flag(self._controls.first_read, FIRST_READ_S)
+        # So do the policy and the pods: Volcano would kill a job, or give its chip away, on a hasty list.
         watched = self._device_info
+        await watched.settled.wait()
+        firsts = [self._controls.first_read, self.pods.settled]
+        firsts += [self._fault_config.first_read] if self._fault_config else []
+        await asyncio.gather(*(wait_for_flag(first, FIRST_READ_S) for first in firsts))
         writer = DeviceInfoWriter(
             self.api, self._node, self._options.offering, self.pods, watched, self.complain
         )
@@ -264,10 +292,7 @@ class _Parts:
 
     async def _publish_notices(self, notices: deque[Notice], noticed: Changes) -> None:
         # Some pods are known only by their UID until they are listed.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(FIRST_READ_S):
-                while not self.pods.synced:
-                    await self.pods.changes.wait()
+        await wait_for_flag(self.pods.settled, FIRST_READ_S)
         while True:
             while notices:
                 notice = notices.popleft()
@@ -282,6 +307,13 @@ class _Parts:
         roots = {RESET_CONFIG: options.reset_config_dir, DATA_TRACE: options.data_trace_dir}
         with contextlib.closing(JobFiles(self.api, self._node, options.offering, self.pods, roots)) as files:
             await converge("jobs' files", files.step, self._snapshots, self.pods.changes, files.changes)
+
+
+def _lack_of_api(options: ClusterOptions) -> str:
+    """A clause, or nothing."""
+    if not has_credentials(options.kubeconfig):
+        return "it has neither a service account's token nor --kubeconfig"
+    return "" if options.node_name else "NODE_NAME is not set"
 
 
 def _import_client() -> None:

@@ -8,15 +8,18 @@ import logging
 import logging.handlers
 import sys
 import time
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 
 from npud.cli.run_flags import RunOptions
 from npud.core.memory import Notice
 from npud.core.words import printable
+from npud.errors import UserError
 
 ROTATE_AT_BYTES = 20 * 1024 * 1024
 MAX_MESSAGE_CHARACTERS = 4000
+PRETENDED = "[observing, nothing is done] "
 
 _LEVELS = {-1: logging.DEBUG, 0: logging.INFO, 1: logging.WARNING, 2: logging.ERROR, 3: logging.CRITICAL}
 
@@ -33,6 +36,7 @@ def configure_logging(options: RunOptions) -> None:
     logging.captureWarnings(True)
     for package in ("npud", "npuhal"):
         logging.getLogger(package).setLevel(level)
+    log.filters = [_mark_as_pretended] if options.observe else []
     if options.log_file is None:
         return
     try:
@@ -48,6 +52,26 @@ def configure_logging(options: RunOptions) -> None:
 def log_notice(notice: Notice) -> None:
     level = logging.WARNING if notice.warning else logging.INFO
     log.log(level, "%s", notice.sentence, extra={"topic": notice.topic, "chips": notice.chips})
+
+
+@contextlib.contextmanager
+def failure_in_log_file() -> Iterator[None]:
+    """Standard error gets the failure from the command's own exit."""
+    try:
+        yield
+    except UserError as error:
+        record = log.makeRecord(log.name, logging.CRITICAL, "", 0, "npud stops: %s", (error,), None)
+        for handler in logging.getLogger().handlers:
+            if isinstance(handler, _LogFile):
+                handler.handle(record)
+        raise
+
+
+def _mark_as_pretended(record: logging.LogRecord) -> bool:
+    """A notice says "is withdrawn" whether or not npud acts. Each is marked, since lines are read alone."""
+    if hasattr(record, "topic"):
+        record.msg = PRETENDED + record.msg
+    return True
 
 
 def _warn_unwritable(path: Path, error: BaseException | None) -> None:

@@ -13,7 +13,16 @@ from typing import Any
 from npud import __version__
 from npud.cli import goflags
 from npud.cli.device_names import DeviceNames, read_device_names
-from npud.cli.flag_table import DEVICE_NAMES_FILE, FLAGS, MAX_REPEATS, NO_EFFECT, SECTIONS, Flag
+from npud.cli.flag_table import (
+    DEVICE_NAMES_FILE,
+    EDGE_LOG_FILE,
+    FLAGS,
+    LOG_FILE,
+    MAX_REPEATS,
+    NO_EFFECT,
+    SECTIONS,
+    Flag,
+)
 from npud.core.settings import Evict, HotReset, Naming, Offering, Settings
 from npud.core.words import printable
 from npud.errors import UsageError
@@ -192,12 +201,23 @@ def _notes(parsed: goflags.Parsed, values: _Values) -> tuple[str, ...]:
         for name in names
         if name in parsed.values and not present
     )
+    if _shares_vendors_log(values):
+        notes.append(f"--observe leaves {_log_file(values)} to the vendor's plugin. Name another log file.")
     if parsed.ignored:
         notes.append(
             f"Ignored the rest of the command line: {printable(' '.join(parsed.ignored))}. "
             "Flags end at the first word that is not one, and a switch takes its value only after =."
         )
     return tuple(notes)
+
+
+def _log_file(values: _Values) -> Path | None:
+    file: Path | None = values["edgeLogFile" if values["fdFlag"] else "logFile"]
+    return file
+
+
+def _shares_vendors_log(values: _Values) -> bool:
+    return bool(values["observe"]) and str(_log_file(values)) in (LOG_FILE, EDGE_LOG_FILE)
 
 
 def _settings(values: _Values, names: DeviceNames, *, has_api: bool) -> Settings:
@@ -263,7 +283,7 @@ def _options(
         tls_key=values["tls-private-key-file"],
         log_json=values["log-format"] == "json",
         log_level=values["logLevel"],
-        log_file=values["edgeLogFile"] if values["fdFlag"] else values["logFile"],
+        log_file=None if _shares_vendors_log(values) else _log_file(values),
         log_max_age_days=values["maxAge"],
         log_max_backups=values["maxBackups"],
     )

@@ -16,6 +16,9 @@ log = logging.getLogger(__name__)
 # A starting API server forbids everything until it has read its roles, so a refusal is checked a few times.
 FORBIDDEN_RECHECKS_S = (1.0, 4.0, 15.0)
 FORBIDDEN_S = 3600.0
+STEADY_S = 15.0  # a watch that lasted this long was permitted
+
+Warn = Callable[[str], None]
 
 
 class Changes:
@@ -54,8 +57,9 @@ def jittered(seconds: float) -> float:
 class Permission:
     """Says once that a feature is off, and paces the attempts that find out whether it still is."""
 
-    def __init__(self, consequence: str) -> None:
+    def __init__(self, consequence: str, warn: Warn = log.warning) -> None:
         self._consequence = consequence
+        self._warn = warn
         self._delays_s: Iterator[float] | None = None
 
     def granted(self) -> None:
@@ -64,7 +68,7 @@ class Permission:
     async def refused(self, error: Forbidden) -> None:
         if self._delays_s is None:
             self._delays_s = itertools.chain(FORBIDDEN_RECHECKS_S, itertools.repeat(FORBIDDEN_S))
-            log.warning("Without permission, %s: %s", self._consequence, error)
+            self._warn(f"Without permission, {self._consequence}: {error}")
         await asyncio.sleep(jittered(next(self._delays_s)))
 
 
@@ -102,14 +106,16 @@ async def converge(
             await wait_for_flag(changed, again_s)
 
 
-async def keep_watching(run: Callable[[], Awaitable[None]], consequence: str) -> None:
+async def keep_watching(
+    run: Callable[[], Awaitable[None]], consequence: str, warn: Warn = log.warning
+) -> None:
     """Runs a watch for good, though it may be forbidden."""
-    permission, clock = Permission(consequence), asyncio.get_running_loop().time
+    permission, clock = Permission(consequence, warn), asyncio.get_running_loop().time
     while True:
         began_s = clock()
         try:
             await run()
         except Forbidden as error:
-            if clock() - began_s > FORBIDDEN_RECHECKS_S[-1]:
+            if clock() - began_s > STEADY_S:
                 permission.granted()
             await permission.refused(error)

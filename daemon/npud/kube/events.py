@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from npud.kube.client import Api, ApiError, Backoff, Conflict, Forbidden, Json, Unavailable, path_of
+from npud.kube.converge import FORBIDDEN_RECHECKS_S, jittered
 
 log = logging.getLogger(__name__)
 
@@ -115,15 +116,20 @@ class Events:
     async def _send(self, event: Json) -> None:
         backoff = Backoff()
         namespace = event["metadata"]["namespace"]
+        rechecks_s: list[float] = []
         while True:
             try:
                 await self._api.create(path_of("events", namespace), event)
             except Unavailable as error:
+                rechecks_s = list(FORBIDDEN_RECHECKS_S)  # the server may be about to start again
                 await backoff.sleep(error)
                 continue
             except Conflict:
                 pass
             except ApiError as error:
+                if isinstance(error, Forbidden) and rechecks_s:
+                    await asyncio.sleep(jittered(rechecks_s.pop(0)))
+                    continue
                 self.dropped += 1
                 if (namespace, error.status) not in self._refusals and len(self._refusals) < 100:
                     self._refusals.add((namespace, error.status))

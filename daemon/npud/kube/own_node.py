@@ -10,7 +10,7 @@ from npud.kube.client import Api, ApiError, Forbidden, Json, path_of
 from npud.kube.converge import Changes, converge, jittered, keep_watching
 from npud.kube.watch import Watch
 
-POLL_S = 360.0  # with the other idle requests, this stays under 0.4 a minute
+POLL_S = 420.0  # with the other idle requests, this stays under 0.4 a minute
 POLL_REST_S = 5.0
 ECHO_S = 2.0
 PUBLISH_REST_S = 1.0

@@ -110,6 +110,7 @@ class Pods:
             on_change=self._changed,
             on_sync=self.changes.notify,
         )
+        self.settled = self._watch.settled
 
     @property
     def synced(self) -> bool:

@@ -47,7 +47,7 @@ class Watch(Generic[T]):
 
     `trim` turns an object into what is kept, or None to ignore it. `on_change(key, old, new)` is called when
     that value changes, with None for absent. `on_sync(synced)` is called when `synced` flips. While it is
-    false, `items` holds the last that was seen.
+    false, `items` holds the last that was seen. `settled` is set by the first list, or by its refusal.
     """
 
     def __init__(
@@ -64,6 +64,7 @@ class Watch(Generic[T]):
         retry_limit_s: float = 30.0,
     ) -> None:
         self.items: dict[str, T] = {}
+        self.settled = asyncio.Event()
         self._api = api
         self._path = path
         self._trim = trim
@@ -95,6 +96,7 @@ class Watch(Generic[T]):
                 await self._follow()
             except Forbidden:
                 self._set_synced(False)
+                self.settled.set()
                 raise
             except ApiError as error:
                 failure = error
@@ -126,6 +128,7 @@ class Watch(Generic[T]):
         for key, value in found.items():
             self._store(key, value)
         self._version = page["metadata"]["resourceVersion"]
+        self.settled.set()
 
     async def _follow(self) -> None:
         query = {

@@ -52,6 +52,7 @@ class Watched:
             on_change=self.changes.notify,
             on_sync=self.changes.notify,
         )
+        self.settled = self._watch.settled
 
     @property
     def synced(self) -> bool:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import logging
 import time
 from collections.abc import Mapping
 
+from npud.core.orders import Refused
 from npud.core.settings import Offering
 from npud.core.words import printable
 from npud.kube.pods import Pods
@@ -15,8 +17,9 @@ from npud.mindcluster.config_maps import Watched
 from npud.mindcluster.device_info import device_list, stored_info
 from npud.mindcluster.devices import Devices
 from npud.mindcluster.keys import NAMESPACE, joined, split
-from npud.mindcluster.separations import SEPARATED, kept_out
+from npud.mindcluster.separations import SEPARATED, find_edit, kept_out
 from npud.node.ports import NodeView
+from npuhal.model import PhysicalId
 
 log = logging.getLogger(__name__)
 
@@ -62,12 +65,15 @@ class Observer:
         self._due_s: dict[str, float] = {}
         self._logged: set[str] = set()
         self._agreed = False
+        self._separated: frozenset[PhysicalId] = frozenset()
 
     async def step(self) -> float | None:
         devices = Devices.of(self._node.snapshot, self._offering)
         if devices is None or not self._watched.synced:
             return None
         stored, now_s = self._watched.current, time.monotonic()
+        await self._follow_separations(devices, stored.data if stored else {})
+        devices = Devices(self._node.snapshot, self._offering)
         ours = device_list(devices, maybe_held(devices, self._pods))
         found = differences(devices, ours, stored.data if stored else {})
         self._due_s = {text: self._due_s.get(text, now_s + SETTLE_S) for text in found}
@@ -79,3 +85,11 @@ class Observer:
         self._agreed = not found or (self._agreed and not lasting)
         self._logged = lasting
         return min((due_s - now_s for due_s in self._due_s.values() if due_s > now_s), default=None)
+
+    async def _follow_separations(self, devices: Devices, data: Mapping[str, str]) -> None:
+        """npud would take these over, so they are no difference. An observer's orders stay in its memory."""
+        edit = find_edit(devices, data, self._separated)
+        self._separated = edit.listed
+        for order in edit.orders:
+            with contextlib.suppress(Refused):
+                await self._node.order(order)

@@ -7,15 +7,18 @@ import contextlib
 import fcntl
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
+from dataclasses import replace
 from pathlib import Path
 
 from npud.core.memory import Mark, Memory, Origin
+from npud.core.words import duration
 from npud.errors import UserError
 from npud.node.journal_format import MAX_BYTES, Damaged, Packer, TooNew, unpack
 from npud.node.ports import PortError
 
 LOCK_POLL_S = 0.05
+SAVE_S = 30
 
 log = logging.getLogger(__name__)
 
@@ -49,43 +52,64 @@ def _try_lock(descriptor: int) -> bool:
 class Journal:
     """The node's `Store`. Each save replaces the file whole, so a crash leaves the old one or the new."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, timeout_s: float = SAVE_S) -> None:
         self._path = directory / "journal.jsonl"
         # A reset during a firmware upgrade can ruin a chip, so a pause must outlive the journal too.
-        self._pause_marker = directory / "paused"
+        # An empty file can be made even on a full disk.
+        self._pause_markers = {origin: directory / f"paused-by-{origin}" for origin in Origin}
+        self._timeout_s = timeout_s
         self._packer = Packer()
         self._untouchable = ""
+        self._writing: asyncio.Future[str] | None = None
 
     def load(self, now: float) -> tuple[Memory, str]:
         """What is remembered, and if that is not all, a sentence that says why."""
+        memory, loss = self._read()
+        recorded = {mark.origin for mark in memory.pauses}
+        marked = tuple(
+            Mark(origin=origin, reason="it was paused, and the journal lost the reason", since=now)
+            for origin, marker in self._pause_markers.items()
+            if origin not in recorded and os.path.exists(marker)
+        )
+        return replace(memory, pauses=memory.pauses + marked), loss
+
+    async def save(self, memory: Memory) -> None:
+        """Containers wait at the gate while an attempt is recorded, so a disk that hangs has failed."""
+        if self._writing is None or self._writing.done():
+            paused_by = {mark.origin for mark in memory.pauses}
+            self._writing = asyncio.get_running_loop().run_in_executor(
+                None, self._write, self._packer.pack(memory), paused_by
+            )
+            await asyncio.wait([self._writing], timeout=self._timeout_s)
+        if not self._writing.done():
+            raise PortError(f"{self._path}: the disk did not answer within {duration(self._timeout_s)}")
+        if error := self._writing.result():
+            raise PortError(error)
+
+    def _read(self) -> tuple[Memory, str]:
         try:
             with self._path.open("rb") as file:
                 return unpack(file.read(MAX_BYTES + 1)), ""
         except FileNotFoundError:
-            loss = ""
+            return Memory(), ""
         except TooNew as error:
             self._untouchable = f"a newer npud wrote {self._path}"
-            loss = (
+            return Memory(), (
                 f"npud leaves {self._path} untouched, and does not know its cordons, because {error}. "
-                "Upgrade npud again, or remove the file."
+                "Upgrade npud again, or remove the file and restart npud."
             )
         except (Damaged, OSError) as error:
-            loss = self._set_aside(getattr(error, "strerror", None) or str(error))
-        pause = Mark(origin=Origin.COMMAND, reason="it was paused when the journal was lost", since=now)
-        return Memory(pauses=(pause,) if os.path.exists(self._pause_marker) else ()), loss
-
-    async def save(self, memory: Memory) -> None:
-        if self._untouchable:
-            raise PortError(self._untouchable)
-        try:
-            await asyncio.to_thread(self._write, self._packer.pack(memory), paused=bool(memory.pauses))
-        except OSError as error:
-            raise PortError(f"{self._path}: {error.strerror}") from None
+            return Memory(), self._set_aside(getattr(error, "strerror", None) or str(error))
 
     def _set_aside(self, cause: str) -> str:
         aside = self._path.with_name(f"{self._path.name}.damaged")
         try:
-            self._path.replace(aside)
+            aside.unlink(missing_ok=True)
+            try:
+                # It stays in place until the first save, or a crash before that would renew the budget.
+                os.link(self._path, aside)
+            except OSError:
+                self._path.replace(aside)
         except OSError as error:
             self._untouchable = f"the damaged {self._path} cannot be moved: {error.strerror}"
             aside = self._path
@@ -94,22 +118,34 @@ class Journal:
             "lost, and each domain has one reset attempt left in this window."
         )
 
-    def _write(self, data: bytes, *, paused: bool) -> None:
-        if paused:
-            self._pause_marker.touch()
-        draft = self._path.with_name(f"{self._path.name}.new")
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path)
-        if not paused:
-            self._pause_marker.unlink(missing_ok=True)
-        directory = os.open(self._path.parent, os.O_RDONLY)
+    def _write(self, data: bytes, paused_by: Collection[Origin]) -> str:
+        """Returns why it failed, as a clause, or nothing."""
         try:
-            os.fsync(directory)
-        finally:
-            os.close(directory)
+            for origin, marker in self._pause_markers.items():
+                if origin in paused_by:
+                    marker.touch()
+                else:
+                    marker.unlink(missing_ok=True)
+            if not self._untouchable:
+                replace_durably(self._path, data)
+        except OSError as error:
+            return f"{self._path}: {error.strerror}"
+        return self._untouchable
+
+
+def replace_durably(path: Path, data: bytes) -> None:
+    """After a power cut the file is whole: the old one, or once this returns, the new one."""
+    draft = path.with_name(f"{path.name}.new")
+    with draft.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
 
 
 class NoJournal:

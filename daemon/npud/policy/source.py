@@ -14,6 +14,7 @@ from npud.core.policy import Policy
 from npud.policy.changes import Change, stacked
 from npud.policy.default import default_policy
 from npud.policy.files import PolicyError, changes_in, policy_keys, read_texts
+from npud.policy.last_good import LastGood
 
 _SETTLE_S = 0.2  # an editor or kubelet takes several steps to replace a file
 _MAX_SETTLE_S = 2.0
@@ -24,26 +25,42 @@ _NOTICES = Mask.CLOSE_WRITE | Mask.MOVE | Mask.CREATE | Mask.DELETE | Mask.ATTRI
 
 
 class PolicySource:
-    """`on_change` hears of each policy that differs from the last, and `on_error` of each bad edit, once.
+    """`on_change` hears of each policy that differs from the last.
 
+    `on_problem` hears what is wrong whenever that changes, as a sentence, and an empty text once nothing is.
     The files and the ConfigMap each keep their last good state, so an error in one does not freeze the other.
     """
 
     def __init__(
-        self, paths: Sequence[Path], on_change: Callable[[Policy], None], on_error: Callable[[str], None]
+        self,
+        paths: Sequence[Path],
+        on_change: Callable[[Policy], None],
+        on_problem: Callable[[str], None],
+        state_dir: Path | None = None,
     ) -> None:
         self._paths = [path.absolute() for path in paths]
         self._on_change = on_change
-        self._on_error = on_error
+        self._on_problem = on_problem
+        self._last_good = LastGood(state_dir, self._paths) if state_dir and paths else None
         self._policy = default_policy()
         self._changes: dict[str, list[Change]] = {"vendor": [], "files": []}
-        self._seen: dict[str, Mapping[str, str]] = {"vendor": {}, "files": {}}
-        self._unreadable = ""  # the error last reported
+        self._seen: dict[str, Mapping[str, str] | None] = {"vendor": {}, "files": None}
+        self._errors = {"vendor": "", "files": ""}
 
     def load(self) -> Policy:
-        """The policy to start with. Raises PolicyError, and calls neither callback."""
-        texts = read_texts(self._paths)
-        self._changes["files"], self._seen["files"] = changes_in(texts), texts
+        """The policy to start with. It calls neither callback.
+
+        Bad files raise PolicyError, unless an earlier daemon kept good ones: a bad edit and then a reboot
+        must not leave the node without chips. `run` then reports the error.
+        """
+        try:
+            self._accept("files", texts := read_texts(self._paths))
+            self._seen["files"] = texts
+        except PolicyError:
+            kept = self._last_good.read() if self._last_good else None
+            if kept is None:
+                raise
+            self._changes["files"] = kept
         self._policy = self._stacked()
         return self._policy
 
@@ -72,7 +89,7 @@ class PolicySource:
 
     def _directories(self) -> set[Path]:
         """Files are replaced rather than changed, so their directories are watched, through links too."""
-        places = {*self._paths, *map(Path, self._seen["files"])}
+        places = {*self._paths, *map(Path, self._seen["files"] or ())}
         places |= {Path(os.path.realpath(place)) for place in places}
         holders = {next(filter(os.path.isdir, place.parents), place) for place in places}
         return holders | set(filter(os.path.isdir, places))
@@ -81,11 +98,9 @@ class PolicySource:
         try:
             texts = read_texts(self._paths)
         except PolicyError as error:
-            if self._unreadable != str(error):
-                self._unreadable = str(error)
-                self._refuse(error)
+            self._seen["files"] = None
+            self._report("files", error.one_line)
         else:
-            self._unreadable = ""
             self._take("files", texts)
 
     def _take(self, layer: str, texts: Mapping[str, str]) -> None:
@@ -93,19 +108,30 @@ class PolicySource:
             return
         self._seen[layer] = texts
         try:
-            self._changes[layer] = changes_in(texts)
+            self._accept(layer, texts)
         except PolicyError as error:
-            self._refuse(error)
+            self._report(layer, error.one_line)
             return
         if (policy := self._stacked()) != self._policy:
             self._policy = policy
             self._on_change(policy)
+        self._report(layer, "")
+
+    def _accept(self, layer: str, texts: Mapping[str, str]) -> None:
+        self._changes[layer] = changes_in(texts)
+        if layer == "files" and self._last_good:
+            self._last_good.write(texts)
 
     def _stacked(self) -> Policy:
         return stacked(default_policy(), [*self._changes["vendor"], *self._changes["files"]])
 
-    def _refuse(self, error: PolicyError) -> None:
-        self._on_error(f"The new fault policy is refused, and the last good one stays: {error.one_line}")
+    def _report(self, layer: str, error: str) -> None:
+        if error != self._errors[layer]:
+            self._errors[layer] = error
+            errors = "; ".join(filter(None, self._errors.values()))
+            self._on_problem(
+                errors and f"The new fault policy is refused, and the last good one stays: {errors}"
+            )
 
 
 async def _next_lull(inotify: Inotify) -> None:

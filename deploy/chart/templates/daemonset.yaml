@@ -18,6 +18,10 @@ spec:
   selector:
     matchLabels:
       {{- include "npud.nodeLabels" . | nindent 6 }}
+  {{- if $real }}
+  # A release that starts and then exits stops the rollout at its first node.
+  minReadySeconds: 10
+  {{- end }}
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
@@ -80,7 +84,6 @@ spec:
             {{- end }}
           env:
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-            - {name: HOST_IP, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             {{- with .Values.extraEnv }}
@@ -93,7 +96,7 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
             timeoutSeconds: 2
-            failureThreshold: 330
+            failureThreshold: 60
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 15
@@ -125,7 +128,7 @@ spec:
             - {name: ascend, mountPath: /usr/local/Ascend, readOnly: true}
             # A container's own /dev would miss chips and vNPUs that appear later.
             - {name: dev, mountPath: /dev}
-            # To see which of the files that NPU containers need exist, and how full the disks are.
+            # To run npu-smi, and to see which of the files that NPU containers need exist.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
             # Where training containers read their restart and profiling orders.

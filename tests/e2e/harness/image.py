@@ -1,8 +1,8 @@
 """Builds deploy/Dockerfile with no Docker engine and no image registry."""
 
 import os
-import shutil
 import ssl
+import tempfile
 from pathlib import Path
 
 from npud import __version__
@@ -15,7 +15,7 @@ BASE = "localhost/npud-base:bookworm"
 
 def _builder_env():
     """Points buildah at a store of our own, where each layer is cached by its content."""
-    from_debian({"buildah": "buildah", "debootstrap": "debootstrap"})
+    from_debian({"buildah": "buildah", "mmdebstrap": "mmdebstrap"})
     nested = run("stat", "--file-system", "--format=%T", CACHE).strip() == "overlayfs"
     storage = CACHE / "storage.conf"
     storage.write_text(
@@ -29,26 +29,32 @@ def _ensure_base(env):
     """Stands in for the public Python image: the same Debian release, with Debian's Python."""
     if BASE in run("buildah", "images", "--format={{.Name}}:{{.Tag}}", env=env).split():
         return
-    root = CACHE / "debian-amd64"
-    if not root.exists():
-        partial = root.with_suffix(".partial")
-        run("rm", "-rf", "--one-file-system", partial)
-        run("debootstrap", "--variant=minbase", "--include=python3-venv,ca-certificates", "bookworm", partial)
-        partial.rename(root)
-    # Behind a proxy or a mirror, the build must trust what this machine trusts.
-    shutil.copy(ssl.get_default_verify_paths().cafile, root / "etc/ssl/machine.crt")
-    (root / "etc/pip.conf").write_text("[global]\ncert = /etc/ssl/machine.crt\n")
-    for package in root.glob("var/cache/apt/archives/*.deb"):
-        package.unlink()
-    container = run("buildah", "from", "scratch", env=env).strip()
-    run("buildah", "add", container, root, "/", env=env)
-    run("buildah", "commit", "--rm", container, BASE, env=env)
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+        root = Path(scratch, "root.tar")
+        run(
+            *("mmdebstrap", "--variant=apt", "--include=python3-venv,ca-certificates,passwd"),
+            *("--dpkgopt=force-unsafe-io", "--dpkgopt=path-exclude=/usr/share/doc/*"),
+            *("--dpkgopt=path-exclude=/usr/share/locale/*", "bookworm", root),
+        )
+        # Behind a proxy or a mirror, the build must trust what this machine trusts.
+        pip_conf = Path(scratch, "pip.conf")
+        pip_conf.write_text("[global]\ncert = /etc/ssl/machine.crt\n")
+        container = run("buildah", "from", "scratch", env=env).strip()
+        trusted = Path(ssl.get_default_verify_paths().cafile).resolve()
+        for source, at in ((root, "/"), (trusted, "/etc/ssl/machine.crt"), (pip_conf, "/etc/pip.conf")):
+            run("buildah", "add", container, source, at, env=env)
+        run("buildah", "commit", "--rm", container, BASE, env=env)
 
 
 def build_bundle(directory):
-    """Runs deploy/bundle.sh for this machine, and returns the bundle's path."""
+    """Runs `make bundle` for this machine, unpacks the archive as a site would, and returns its directory."""
     with locked(CACHE / "images.lock"):
         env = _builder_env()
         _ensure_base(env)
         env |= {"BASE": BASE, "BUILDER": "buildah", "PATH": f"{helm().parent}:{env['PATH']}"}
-        return Path(run(REPOSITORY / "deploy/bundle.sh", "amd64", directory, env=env).splitlines()[-1])
+        run("make", "-C", REPOSITORY, "bundle", "ARCH=amd64", env=env | {"DIST": str(directory)})
+    name = f"npud-{__version__}-amd64"
+    run("sha256sum", "--check", f"{name}.tar.gz.sha256", cwd=directory)
+    run("tar", "-xf", f"{name}.tar.gz", cwd=directory)
+    run("sha256sum", "--check", "SHA256SUMS", cwd=directory / name)
+    return directory / name

@@ -4,7 +4,9 @@ import fcntl
 import os
 import shutil
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 CACHE = Path(os.environ.get("NPUD_LAB_CACHE", Path.home() / ".cache/npud-lab"))
@@ -26,6 +28,12 @@ def locked(path):
         yield
 
 
+@cache
+def _update_package_lists():
+    # One unreachable source fails the update, yet the others may be enough.
+    subprocess.run(["apt-get", "update", "-q"], capture_output=True)
+
+
 def from_debian(packages):
     """`packages` maps a program's name, or a file's absolute path, to the package that has it."""
     with locked(CACHE / "debian.lock"):
@@ -38,8 +46,7 @@ def from_debian(packages):
             return
         if os.geteuid() != 0 or not shutil.which("apt-get"):
             raise RuntimeError(f"install these Debian packages, or their equivalents: {' '.join(missing)}")
-        # One unreachable source fails the update, yet the others may be enough.
-        subprocess.run(["apt-get", "update", "-q"], capture_output=True)
+        _update_package_lists()
         install = ["apt-get", "install", "-qy", "--no-install-recommends", "-oDPkg::Lock::Timeout=300"]
         run(*install, *missing, env=os.environ | {"DEBIAN_FRONTEND": "noninteractive"})
 
@@ -65,6 +72,13 @@ def prometheus():
 
 
 def promtool():
-    """conda-forge's package lacks it."""
-    from_debian({"promtool": "prometheus"})
-    return "promtool"
+    """conda-forge's package lacks it. Debian's is only unpacked, since installing it starts a server."""
+    path = CACHE / "promtool"
+    with locked(CACHE / "debian.lock"):
+        if not path.exists():
+            _update_package_lists()
+            with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+                run("apt-get", "download", "prometheus", cwd=scratch)
+                run("dpkg-deb", "--extract", *Path(scratch).glob("*.deb"), scratch)
+                Path(scratch, "usr/bin/promtool").rename(path)
+    return path

@@ -5,6 +5,7 @@ import logging
 
 import pytest
 
+from npud.kube import converge
 from npud.kube.client import connect
 from npud.mindcluster.noded import run_node_info
 from tests.support.apiserver import ApiServer, until
@@ -125,10 +126,11 @@ async def test_a_narrow_role_gets_healthy_written_and_the_shipped_levels(node):
             node.bmc.set_alarms()
             await node.becomes("Healthy")
         await until(node.annotations)
-    assert len(node.server.seen("delete")) == len(node.warnings("no longer follow")) == 1
+    assert len(node.server.seen("delete")) == len(node.warnings("do not follow")) == 1
 
 
-async def test_each_forbidden_call_turns_off_with_one_message(node):
+async def test_each_forbidden_call_turns_off_with_one_message(node, monkeypatch):
+    monkeypatch.setattr(converge, "FORBIDDEN_RECHECKS_S", ())
     node.server.allow_only({"pods": "get"})
     node.bmc.set_alarms(SEPARATE)
     async with node.running():
@@ -138,6 +140,20 @@ async def test_each_forbidden_call_turns_off_with_one_message(node):
         await until(lambda: node.warnings("01000017"))
         await node.polled()
     assert len(node.server.requests) == requests and len(node.warnings("forbidden")) == 3
+
+
+async def test_a_refusal_by_a_starting_server_is_not_final(node, monkeypatch):
+    monkeypatch.setattr(converge, "FORBIDDEN_RECHECKS_S", (0.05,) * 1000)
+    node.server.allow_only({"pods": "get"})
+    async with node.running():
+        await until(lambda: len(node.warnings("forbidden")) == 3)
+        node.configure(SeparateFaultCodes=["04000007"])
+        node.bmc.set_alarms(UNLISTED)
+        node.server.allow_only(None)
+        await node.becomes("UnHealthy")
+        await until(node.annotations)
+        node.bmc.set_alarms()
+        await node.becomes(None)
 
 
 async def test_it_converges_after_an_outage(node):

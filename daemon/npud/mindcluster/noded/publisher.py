@@ -10,6 +10,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from npud.kube.client import Api, ApiError, Backoff, Conflict, Forbidden, NotFound, Unavailable, path_of
+from npud.kube.converge import Permission
 from npud.mindcluster.noded.report import NAMESPACE, Report, config_map_name, config_map_of
 
 log = logging.getLogger(__name__)
@@ -38,8 +39,7 @@ class Publisher:
             self._changed.set()
 
     async def run(self) -> None:
-        """Returns if writing is forbidden."""
-        backoff = Backoff()
+        backoff, permission = Backoff(), Permission("BMC alarms are not published", self._warn)
         complaint: type[ApiError] | None = None
         await self._changed.wait()
         while True:
@@ -47,11 +47,8 @@ class Publisher:
             try:
                 await self._write(self._report or ())
             except Forbidden as error:
-                self._warn(
-                    f"BMC alarms are not published: {error}. "
-                    f"Allow create and update of ConfigMaps in {NAMESPACE}, then restart npud."
-                )
-                return
+                self._may_delete = True  # a server that is starting refuses both
+                await permission.refused(error)
             except (Unavailable, Conflict) as error:
                 if complaint is not Unavailable:
                     log.warning("cannot write %s: %s; trying again until it works", self._name, error)
@@ -67,6 +64,7 @@ class Publisher:
             else:
                 complaint = None
                 backoff.reset()
+                permission.granted()
                 await self._await_change(REFRESH_S)
 
     async def _await_change(self, limit_s: float) -> None:
@@ -96,16 +94,20 @@ class Publisher:
 
 
 async def annotate_serial_number(api: Api, node_name: str, serial: str, warn: Callable[[str], None]) -> None:
-    backoff = Backoff()
+    backoff, permission = Backoff(), Permission("the serial number is not published", warn)
     patch = {"metadata": {"annotations": {SERIAL_ANNOTATION: serial}}}
-    subresources = ["", "status"]  # roles grant one or the other, and both take annotations
-    while subresources:
+    while True:
         try:
-            await api.patch(path_of("nodes", "", node_name, subresources[0]), patch)
-            return
+            # Roles grant one or the other, and both take annotations.
+            try:
+                await api.patch(path_of("nodes", "", node_name), patch)
+            except Forbidden:
+                await api.patch(path_of("nodes", "", node_name, "status"), patch)
+        except Forbidden as error:
+            await permission.refused(error)
         except (Unavailable, Conflict, NotFound) as error:  # kubelet may not have registered the node yet
             await backoff.sleep(error)
         except ApiError as error:
-            subresources.pop(0)
-            if not subresources:
-                warn(f"The serial number is not published: {error}. Allow patch of nodes, then restart npud.")
+            return warn(f"The serial number is not published: {error}.")
+        else:
+            return None

@@ -10,7 +10,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from npud.kube.client import Api, Forbidden, Json, path_of
+from npud.kube.client import Api, Json, path_of
+from npud.kube.converge import keep_watching
 from npud.kube.watch import Watch
 from npud.mindcluster.noded import host
 from npud.mindcluster.noded.devices import device_type_name
@@ -135,14 +136,12 @@ class _AlarmMonitor:
             on_change=lambda _key, _old, text: self._configure(text),
             on_sync=self._settle,
         )
-        try:
-            await watch.run()
-        except Forbidden as error:
-            self._warn(
-                f"BMC alarm levels no longer follow {NAMESPACE}/{CONFIG_MAP}: {error}. "
-                f"Allow list and watch of ConfigMaps in {NAMESPACE}, then restart npud."
-            )
+
+        def refused(sentence: str) -> None:
+            self._warn(sentence)
             self._settle(True)
+
+        await keep_watching(watch.run, f"BMC alarm levels do not follow {NAMESPACE}/{CONFIG_MAP}", refused)
 
     def _settle(self, settled: bool) -> None:
         self._levels_settled |= settled
