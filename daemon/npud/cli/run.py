@@ -15,7 +15,7 @@ from npud import __version__
 from npud.admin.server import serve_admin
 from npud.cli.cluster_side import ClusterOptions, ClusterSide, NodeInfoOptions, has_credentials
 from npud.cli.hardware import choose_backend
-from npud.cli.logs import configure_logging, log_notice
+from npud.cli.logs import configure_logging, failure_in_log_file, log_notice
 from npud.cli.run_flags import RunOptions, parse_run_flags
 from npud.cli.state_dir import choose_state_dir
 from npud.core import step
@@ -57,10 +57,11 @@ def main(arguments: Sequence[str]) -> int:
             "Set NODE_NAME, and give the pod a service account or pass --kubeconfig."
         )
     configure_logging(options)
-    try:
-        asyncio.run(_until_signalled(options))
-    except ExceptionGroup as group:
-        raise _first(group) from None
+    with failure_in_log_file():
+        try:
+            asyncio.run(_until_signalled(options))
+        except ExceptionGroup as group:
+            raise _first(group) from None
     return 0
 
 
@@ -89,7 +90,9 @@ class _Daemon:
         self._state_dir = state_dir
         self._spec = choose_backend(options.backend, options.machine, state_dir)
         check_plugin_dir(options.plugin_dir, writable=not options.observe)
-        self._policies = PolicySource(options.policies, self._on_policy, self._on_bad_policy)
+        self._policies = PolicySource(
+            options.policies, self._on_policy, self._on_policy_problem, None if options.observe else state_dir
+        )
         self._journal = NoJournal() if options.observe else Journal(state_dir)
         policy, clock = self._policies.load(), Clock()
         memory, amnesia = self._journal.load(clock.now())
@@ -176,15 +179,15 @@ class _Daemon:
             slow_node=options.slow_node,
             observe=options.observe,
             on_fault_config=self._policies.set_vendor_texts,
+            state_dir=self._state_dir,
             node_info=node_info if options.node_info else None,
         )
 
     def _on_policy(self, policy: Policy) -> None:
         log.info("The fault policy has changed.")
         self._node.submit(PolicyChanged(policy))
-        self._node.submit(Problem("policy", ""))
 
-    def _on_bad_policy(self, sentence: str) -> None:
+    def _on_policy_problem(self, sentence: str) -> None:
         self._node.submit(Problem("policy", sentence))
 
 
