@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from npud.core import booting, gate, idleness, obstacles, recovery, step, usage
+from npud.core import booting, gate, idleness, obstacles, recovery, resuming, usage
 from npud.core.binding import bind
 
 
@@ -46,7 +46,9 @@ MUTANTS = {
     "journal-first": Mutant(
         recovery._commit, "state.saved is None or episode not in state.saved.episodes", "False"
     ),
-    "at-most-once": Mutant(step._resumed, "episode.phase.down or episode.phase is Phase.RECORDING", "False"),
+    "at-most-once": Mutant(
+        resuming._episode, "episode.phase.down or episode.phase is Phase.RECORDING", "False"
+    ),
     "budget": Mutant(obstacles.spent_budget, "< settings.reset_attempts", ">= 0"),
     "boot-check": Mutant(booting._is_over, "all(reading.booted and", "all(True or"),
     "pause": Mutant(obstacles.obstacle, "if state.memory.pauses:", "if False:"),

@@ -1,0 +1,71 @@
+"""Runs many simulated histories, and prints the seed of each that breaks a promise."""
+
+import argparse
+import contextlib
+import multiprocessing
+import os
+import platform
+import sys
+import time
+from collections import Counter
+
+from tests.sim.history import run_history
+from tests.sim.mutants import MUTANTS
+
+BATCH = 50
+PROGRESS_S = 60
+
+
+def run_batch(batch):
+    seeds, mutant = batch
+    counts, failures = Counter(), []
+    with MUTANTS[mutant].applied() if mutant else contextlib.nullcontext():
+        for history in map(run_history, seeds):
+            counts.update(history.counts)
+            counts.update(["histories", f"histories with {history.scenario.mode}"])
+            if history.error:
+                failures.append(history.verdict + (f" --without {mutant}" if mutant else ""))
+    return counts, failures
+
+
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.simulate", description=__doc__)
+    parser.add_argument("histories", type=int, nargs="?", default=100_000)
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--without", choices=MUTANTS, help="remove this safety check first")
+    options = parser.parse_args()
+    if options.histories < 1 or options.processes < 1:
+        parser.error("it takes at least one history and one process")
+    return options
+
+
+def main():
+    options = parse_options()
+    seeds = range(options.first_seed, options.first_seed + options.histories)
+    batches = ((seeds[start : start + BATCH], options.without) for start in range(0, len(seeds), BATCH))
+    totals, violations = Counter(), 0
+    began = told_at = time.monotonic()
+    with multiprocessing.Pool(options.processes) as pool:
+        for counts, failures in pool.imap(run_batch, batches):
+            totals.update(counts)
+            violations += len(failures)
+            for verdict in failures:
+                print(verdict, flush=True)
+            if time.monotonic() >= told_at + PROGRESS_S:
+                told_at = time.monotonic()
+                print(f"{totals['histories']:,} of {len(seeds):,}, {violations} violation(s)", flush=True)
+        pool.close()
+        pool.join()
+    for kind, count in sorted(totals.items(), key=lambda item: item[0].lower()):
+        print(f"{count:12,}  {kind}")
+    cpu_s = os.times().children_user + os.times().children_system
+    print(
+        f"Seeds {seeds[0]} to {seeds[-1]}: {violations} violation(s) in {time.monotonic() - began:.0f} s, "
+        f"{1000 * cpu_s / len(seeds):.1f} ms of CPU a history, on Python {platform.python_version()}."
+    )
+    return bool(violations)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
