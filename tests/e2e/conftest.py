@@ -128,3 +128,14 @@ def image(bundle, _shared_cluster):
     cluster, _ = _shared_cluster
     cluster.import_image(bundle / "image.tar")
     return IMAGE
+
+
+@pytest.fixture
+def report(capsys):
+    """Shows a figure beside the test's name. Figures are for reading: no test passes or fails by speed."""
+
+    def show(text):
+        with capsys.disabled():
+            print(f"\n    {text}", end=" ")
+
+    return show

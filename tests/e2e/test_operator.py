@@ -32,12 +32,7 @@ def test_why_and_metrics_name_the_pod_that_blocks_a_ring(cluster, daemon, workdi
         return "8C03A000" in why and blocked and health_by_pod(cluster) == health
 
     wait_until("why and the metrics name the pod", explained)
-    registrations = cluster.component_log("kubelet").count("Got registration request")
-    cluster.restart("kubelet")
-    wait_until(
-        "npud registers again",
-        lambda: cluster.component_log("kubelet").count("Got registration request") > registrations,
-    )
+    cluster.restart_kubelet()
     wait_until("they name it after the restart", explained)
     holds_for("they go on naming it", explained, 3)
     assert rig.resets() == []

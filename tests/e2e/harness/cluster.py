@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,15 @@ from tests.e2e.harness.sweeping import Sweeper
 from tests.e2e.harness.waiting import wait_until
 
 API_CLIENTS = ("kube-controller-manager", "kube-scheduler", "kubelet")
+POD_RESOURCES = """
+import grpc
+from npud.proto import podresources_pb2 as wire, podresources_pb2_grpc as api
+options = [("grpc.default_authority", "localhost")]
+channel = grpc.insecure_channel("unix:///var/lib/kubelet/pod-resources/kubelet.sock", options)
+stub, patient = api.PodResourcesListerStub(channel), {"wait_for_ready": True, "timeout": 30}
+def listed(): return stub.List(wire.ListPodResourcesRequest(), **patient)
+def allocatable(): return stub.GetAllocatableResources(wire.AllocatableResourcesRequest(), **patient)
+"""
 
 
 class Cluster:
@@ -102,6 +112,17 @@ class Cluster:
         self.stop(name)
         self.start(name)
 
+    def restart_kubelet(self):
+        """Returns once a device plugin has registered with the new one."""
+
+        def registrations():
+            return self.component_log("kubelet").count("Got registration request")
+
+        self.stop("kubelet")
+        before = registrations()
+        self.start("kubelet")
+        wait_until("a plugin registers again", lambda: registrations() > before)
+
     def component_log(self, name):
         return self._components[name].log()
 
@@ -116,6 +137,10 @@ class Cluster:
 
     def apply(self, *manifests):
         self.kubectl("apply", "-f", "-", stdin="\n".join(map(json.dumps, manifests)))
+
+    def ask_kubelet(self, code):
+        """Runs Python on the node, where `listed()` and `allocatable()` call the pod-resources API."""
+        return self.run(sys.executable, "-c", POD_RESOURCES + code)
 
     def import_image(self, archive):
         self.run("ctr", "-n", "k8s.io", "image", "import", archive)
