@@ -18,14 +18,14 @@ PROGRESS_S = 60
 
 def run_batch(batch):
     seeds, mutant = batch
-    counts, failures = Counter(), []
+    counts, failures, began = Counter(), [], time.process_time()
     with MUTANTS[mutant].applied() if mutant else contextlib.nullcontext():
         for history in map(run_history, seeds):
             counts.update(history.counts)
             counts.update(["histories", f"histories with {history.scenario.mode}"])
             if history.error:
                 failures.append(history.verdict + (f" --without {mutant}" if mutant else ""))
-    return counts, failures
+    return counts, failures, time.process_time() - began
 
 
 def parse_options():
@@ -44,22 +44,20 @@ def main():
     options = parse_options()
     seeds = range(options.first_seed, options.first_seed + options.histories)
     batches = ((seeds[start : start + BATCH], options.without) for start in range(0, len(seeds), BATCH))
-    totals, violations = Counter(), 0
+    totals, violations, cpu_s = Counter(), 0, 0
     began = told_at = time.monotonic()
     with multiprocessing.Pool(options.processes) as pool:
-        for counts, failures in pool.imap(run_batch, batches):
+        for counts, failures, batch_s in pool.imap(run_batch, batches):
             totals.update(counts)
             violations += len(failures)
+            cpu_s += batch_s
             for verdict in failures:
                 print(verdict, flush=True)
             if time.monotonic() >= told_at + PROGRESS_S:
                 told_at = time.monotonic()
                 print(f"{totals['histories']:,} of {len(seeds):,}, {violations} violation(s)", flush=True)
-        pool.close()
-        pool.join()
     for kind, count in sorted(totals.items(), key=lambda item: item[0].lower()):
         print(f"{count:12,}  {kind}")
-    cpu_s = os.times().children_user + os.times().children_system
     print(
         f"Seeds {seeds[0]} to {seeds[-1]}: {violations} violation(s) in {time.monotonic() - began:.0f} s, "
         f"{1000 * cpu_s / len(seeds):.1f} ms of CPU a history, on Python {platform.python_version()}."

@@ -5,7 +5,7 @@ import asyncio
 from npud.core.orders import Resume, Uncordon
 from tests.sim import judge as promises
 from tests.sim.chaos import give
-from tests.sim.scenario import FLAPPING, RESETTABLE, SEPARATE, WITHDRAWING
+from tests.sim.scenario import RESETTABLE, SEPARATE, WITHDRAWING
 
 LIMIT_S = 150
 REFUSALS_BEFORE_A_REST = 3
@@ -17,8 +17,9 @@ async def converge(site, chaos):
     world.slowness = 0
     chips.next_resets.clear()
     world.note("calm")
-    await _await(site, lambda: "" if site.kubelet.plugin and site.kubelet.up else "npud is not registered")
+    await _await(site, lambda: "" if site.daemon.alive else "npud has not started")
     await _lift_orders(site)
+    await _await(site, lambda: _unregistered(site))
     await _await(site, lambda: _unmended(site), each_round=lambda: _keep_working(site, chaos))
 
     world.note("a person comes")
@@ -45,6 +46,12 @@ async def _lift_orders(site):
     if site.world.counts["order"]:
         for order in (Resume(), *map(Uncordon, site.chips.all)):
             await give(site, order)
+
+
+def _unregistered(site):
+    if site.kubelet.plugin or all(real.trouble for real in site.chips.all.values()):
+        return ""
+    return "npud is not registered"
 
 
 def _keep_working(site, chaos):
@@ -96,22 +103,28 @@ def _unmended(site, *, wholly=False):
             return f"chip {chip} is not reset: {view.reason}"
         if wholly and real.vnpus.keys() != real.static:
             return f"chip {chip} keeps vNPUs {real.vnpus}"
+        if serving and not site.judge.forgetful and (leaked := _leaked(site, real)):
+            return f"nobody has vNPUs {leaked}"
         if serving and site.scenario.mode == "time slices" and not real.shared:
             return f"chip {chip} is not in share mode"
     for pod in site.kubelet.pods:
-        if pod.waiting_since is not None and not any(site.chips[chip].trouble for chip in pod.chips):
+        if pod.waiting and not any(site.chips[chip].trouble for chip in pod.chips):
             return f"{pod.name} waits at the gate"
     if wholly and (
         counts["creation hangs"] > counts["hung creation ends"] or not all(o.healthy for o in offers)
     ):
         return "not all is on offer"
+    if wholly and snapshot.bindings:
+        return f"{snapshot.bindings} outlive their pods"
     return ""
 
 
+def _leaked(site, real):
+    return real.vnpus.keys() - real.static - {pod.vnpu.id for pod in site.kubelet.pods if pod.vnpu}
+
+
 def _may_flap(site, chip):
-    return (
-        any(kind == "fault" and f"{FLAPPING:X}" in details for _, kind, details in site.world.trace) or True
-    )
+    return site.chips.flapped[chip] > 1
 
 
 def _may_stay_faulty(site, chip):

@@ -3,13 +3,12 @@
 import contextlib
 
 from npud.core.orders import Cordon, Pause, Refused, Reset, Resume, Uncordon
-from npuhal.model import Assertion
 from tests.sim.scenario import FLAPPING, HARMLESS, HEALABLE, RESTART, SEPARATE, weighted
 
 STEPS = (
     "withdrawn", "holders read", "processes read", "recording an attempt", "saved", "reset asked", "reset",
     "booted", "admission begins", "allocated", "at the gate", "container ends", "pod gone", "registered",
-    "kubelet starts", "vNPU created", "vNPU destroyed",
+    "kubelet starts", "vNPU created", "vNPU destroyed", "releasing the driver",
 )  # fmt: skip
 CODES = {RESTART: 12, HEALABLE: 2, FLAPPING: 2, HARMLESS: 2, SEPARATE: 1}
 
@@ -34,6 +33,8 @@ class Chaos:
             self.fill_disk: 1.5,
             self.lose_journal: 0.7,
             self.give_order: 2,
+            self.pause_briefly: 1,
+            self.scrape: 1,
         }
         # Each history leaves some kinds out, so that the others meet more often.
         self._actions = {action: weight for action, weight in usual.items() if self._world.roll(0.6)} or usual
@@ -85,7 +86,7 @@ class Chaos:
             chips.end_fault(*self._chance.choice(faults), announced=self._world.roll(0.8))
 
     def one_off_event(self):
-        self._site.chips.announce(self._some_chip(), weighted(self._chance, CODES), Assertion.ONE_OFF)
+        self._site.chips.one_off_event(self._some_chip(), weighted(self._chance, CODES))
 
     def host_process(self):
         chip, pid = self._some_chip(), self._chance.getrandbits(20)
@@ -108,7 +109,7 @@ class Chaos:
         self._site.chips.next_resets += [mishap] * self._chance.choice([1, 1, 3])
 
     def kill_daemon(self):
-        self._site.judge.forgetful |= self._site.disk.full
+        self._site.judge.forgetful |= self._site.disk.behind
         self._site.kill_daemon()
 
     def restart_kubelet(self):
@@ -137,6 +138,15 @@ class Chaos:
         )
         self._world.spawn(give(self._site, order))
 
+    def pause_briefly(self):
+        self._world.spawn(give(self._site, Pause()))
+        self._later(1, lambda: self._world.spawn(give(self._site, Resume())))
+
+    def scrape(self):
+        daemon = self._site.daemon
+        if daemon.alive:
+            daemon.spawn(daemon.node.sample(self._some_chip()))
+
     def _some_pod(self):
         kubelet = self._site.kubelet
         return (
@@ -159,7 +169,7 @@ async def give(site, order):
         case Uncordon(chip):
             judge.cordoned.discard(chip)
         case Resume():
-            judge.paused = False
+            judge.on_resume()
         case Reset(chip):
             judge.requested[chip] += 1
     with contextlib.suppress(Refused, ConnectionError):

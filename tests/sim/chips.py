@@ -1,12 +1,13 @@
 """The chips as they really are. They outlive every daemon, and so do reset workers and hung calls."""
 
 import asyncio
+from collections import Counter
 from dataclasses import dataclass, field
 
 from npuhal.errors import Busy, HalError
 from npuhal.fake.vnpus import check_room
 from npuhal.model import Assertion, FaultCode, FaultEvent, Health, Severity, Vnpu
-from tests.sim.scenario import HARMLESS
+from tests.sim.scenario import FLAPPING, HARMLESS
 
 
 @dataclass
@@ -18,6 +19,7 @@ class RealChip:
     openers: list = field(default_factory=list)  # a vNPU's id, once for each container that has it open
     shared: bool = False
     trouble: str = ""  # hangs, fails or dropped
+    failed_calls: int = 0  # since the last health query that was answered
     locked: bool = False
     down: bool = False  # off the bus, or booting
     booted_at: float = 0
@@ -27,7 +29,9 @@ class Chips:
     def __init__(self, world, machine, judge):
         self.machine = machine
         self.all = {chip.id: RealChip() for chip in machine.chips}
+        self.groups = sorted({tuple(machine.group_of(chip)) for chip in self.all})
         self.subscriber = None
+        self.flapped = Counter()  # by chip: how often it showed the code that has a frequency rule
         self.next_resets = []  # how each goes wrong: refused, fails or hangs
         self._world = world
         self._judge = judge
@@ -38,6 +42,7 @@ class Chips:
     def raise_fault(self, chip, code, *, curable=True, announced=True):
         self.all[chip].faults[code] = curable
         self._judge.on_fault(chip, code)
+        self._count(chip, code)
         self._world.note("fault", chip, f"{code:X}", "curable" if curable else "incurable")
         if announced:
             self.announce(chip, code, Assertion.RAISED)
@@ -47,6 +52,14 @@ class Chips:
         self._world.note("fault ends", chip, f"{code:X}")
         if announced:
             self.announce(chip, code, Assertion.RECOVERED)
+
+    def one_off_event(self, chip, code):
+        self._count(chip, code)
+        self._world.note("one-off event", chip, f"{code:X}")
+        self.announce(chip, code, Assertion.ONE_OFF)
+
+    def _count(self, chip, code):
+        self.flapped[chip] += code == FLAPPING
 
     def announce(self, chip, code, assertion):
         if self.subscriber and self.machine.has_events:

@@ -24,6 +24,7 @@ class Disk:
         self.memory = Memory()
         self.full = False
         self.damaged = False
+        self.behind = False  # the last save failed
 
 
 class Daemon:
@@ -34,7 +35,8 @@ class Daemon:
         self._tasks = []
         self._stream_lost = asyncio.Event()
         self._registered = []
-        clock, disk = Clock(site.world.loop.time, EPOCH_S + site.world.now), site.disk
+        stepped_s = site.world.chance.uniform(-10, 10) if site.world.roll(0.1) else 0
+        clock, disk = Clock(site.world.loop.time, EPOCH_S + stepped_s + site.world.now), site.disk
         amnesia = "The journal cannot be read." if disk.damaged else ""
         if disk.damaged:
             disk.memory, disk.damaged = Memory(pauses=disk.memory.pauses), False
@@ -44,10 +46,10 @@ class Daemon:
         )
         self.node.listen(self._hear)
         self.admission = Admission(self.node, self)
-        driver = Driver(site.world, site.chips, site.judge, self)
-        edges = Edges(driver=driver, kubelet=site.kubelet, store=self, evictor=self, log_saver=self)
+        self.driver = Driver(site.world, site.chips, site.judge, self)
+        edges = Edges(driver=self.driver, kubelet=site.kubelet, store=self, evictor=self, log_saver=self)
         for part in (self.node.run(edges), self._stay_registered(), self._publish()):
-            self._spawn(part)
+            self.spawn(part)
         site.world.note("daemon starts", amnesia)
 
     def check(self):
@@ -75,7 +77,7 @@ class Daemon:
             except Exception as error:
                 return None, error
 
-        task = self._spawn(answer())
+        task = self.spawn(answer())
         try:
             await asyncio.wait([task])
         finally:
@@ -98,6 +100,7 @@ class Daemon:
             self._world.note("recording an attempt")
         await self._world.lag()
         self.check()
+        self._site.disk.behind = self._site.disk.full
         if self._site.disk.full:
             raise PortError("no space left on device")
         self._site.disk.memory = memory
@@ -158,9 +161,9 @@ class Daemon:
         listed, adopting = None, None
         async for snapshot in self.node.snapshots():
             self.check()
+            self._site.judge.on_snapshot(snapshot)
             if not snapshot.ready:
                 continue
-            self._site.judge.on_snapshot(snapshot)
             listing, connected = _listing(snapshot), self._site.kubelet.plugin is self
             if listing != listed and connected:
                 self._site.kubelet.receive(listing)
@@ -170,7 +173,7 @@ class Daemon:
                 self.node.submit(Registration(resource, connected=True))
             unmapped = any(tenant.chips is None for tenant in snapshot.tenants or ())
             if unmapped and (adopting is None or adopting.done()):
-                adopting = self._spawn(self._adopt())
+                adopting = self.spawn(self._adopt())
 
     async def _adopt(self):
         """Under Volcano, a pod's annotations tell what the journal has lost."""
@@ -185,7 +188,7 @@ class Daemon:
             self.sentences.add(notice.sentence)
             self._world.note("npud says", notice.sentence)
 
-    def _spawn(self, coroutine):
+    def spawn(self, coroutine):
         self._tasks.append(task := self._world.spawn(coroutine))
         return task
 

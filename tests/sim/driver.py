@@ -12,13 +12,14 @@ DEADLINE_S = 5
 
 class Driver:
     def __init__(self, world, chips, judge, daemon):
+        self.loaded = False
         self._world = world
         self._chips = chips
         self._judge = judge
         self._daemon = daemon
 
     async def inventory(self):
-        self._daemon.check()
+        self._call()
         await self._world.lag()
         machine, chips = self._chips.machine, self._chips
         answering = tuple(
@@ -26,7 +27,7 @@ class Driver:
             for chip in machine.chips
             if not chips[chip.id].down and not chips[chip.id].trouble
         )
-        silent = {chip.card_id for chip in machine.chips} - {chip.card_id for chip in answering}
+        silent = {chip.card_id for chip in machine.chips if all(chip.id != each.id for each in answering)}
         await self._world.lag()
         return Inventory(backend=BackendName.DCMI, chips=answering, silent_cards=len(silent))
 
@@ -38,8 +39,12 @@ class Driver:
         await self._world.lag()
         self._daemon.check()
         if not down:
+            self._chips[chip].failed_calls = 0
             self._judge.on_health(chip, asked_at, [fault.code for fault in health.faults])
         return health
+
+    async def telemetry(self, chip):
+        await self._reach(chip)
 
     async def network_healthy(self, chip):
         await self._reach(chip)
@@ -71,6 +76,7 @@ class Driver:
             await asyncio.sleep(DEADLINE_S)
             raise Hung("the creation did not return")
         self._chips.create_vnpu(chip, template, number)
+        await self._world.lag()
         return Vnpu(id=number, template=template)
 
     async def destroy_vnpu(self, chip, number):
@@ -80,9 +86,10 @@ class Driver:
     async def set_shared(self, chip, shared):
         await self._reach(chip)
         self._chips[chip].shared = shared
+        await self._world.lag(1)
 
     async def watch(self, handler):
-        self._daemon.check()
+        self._call()
         self._chips.subscriber = handler
         try:
             await asyncio.Event().wait()
@@ -91,7 +98,7 @@ class Driver:
                 self._chips.subscriber = None
 
     async def reset(self, plan):
-        self._daemon.check()
+        self._call()
         self._judge.on_reset_asked(plan.chips, self._chips.taken_down_by(plan))
         if self.resetting(plan.chips):
             raise Busy("another worker holds the lock")
@@ -107,13 +114,22 @@ class Driver:
 
     async def release(self):
         self._daemon.check()
+        self.loaded = False
+        self._world.note("releasing the driver")
+        await self._world.lag(1)  # until its workers have ended
         self._world.note("driver released")
 
-    async def _reach(self, chip, *, while_booting=False):
+    def _call(self):
         self._daemon.check()
+        self._judge.on_driver_call()
+        self.loaded = True
+
+    async def _reach(self, chip, *, while_booting=False):
+        self._call()
         await self._world.lag()
         self._daemon.check()
         real = self._chips[chip]
+        real.failed_calls += bool(real.trouble)
         if real.trouble == "hangs":
             await asyncio.sleep(DEADLINE_S)
             raise Hung("the call did not return")

@@ -3,6 +3,7 @@
 The judge knows what really happens, and what npud shows to the outside. It calls nothing in the core.
 """
 
+import math
 from collections import Counter
 
 from npuhal.products import template_named
@@ -19,6 +20,7 @@ REASON = "every decision has a reason"
 ORDERS = "the operator's word holds"
 SHARES = "a share is safe"
 CORES = 8  # of a 310P
+LONGEST_ALLOCATE_S = 15
 
 
 class Judge:
@@ -30,7 +32,8 @@ class Judge:
         self.forgetful = False  # the journal was lost, or a daemon died while it could not be written
         self._answers = {}  # by chip: when this daemon last asked, when it heard, and whether all was well
         self._suspect = set()  # the chips that have had a fault that a reset could cure
-        self._withdrawn_at = 0
+        self._fenced_at = {}  # by chip: since when kubelet can give away nothing of its reset group
+        self._released = False  # npud has said that it let go of the driver
         self._ghosts = []
         self._site, self._world = site, site.world
 
@@ -40,6 +43,7 @@ class Judge:
 
     def on_daemon_start(self, *, amnesia):
         self._answers = {}
+        self._released &= self.paused
         if amnesia:
             self.forgetful = True
             self.cordoned.clear()
@@ -55,14 +59,28 @@ class Judge:
         heard_at = before[1] if before and before[2] == sound else self._world.now
         self._answers[chip] = asked_at, heard_at, sound
 
-    def on_applied(self, withdrawn):
-        if withdrawn:
-            self._withdrawn_at = self._world.now
+    def on_driver_call(self):
+        self.require(not (self.paused and self._released), ORDERS, "the driver is called during a pause")
+
+    def on_resume(self):
+        self.paused = self._released = False
+
+    def on_kubelet_list(self):
+        for group in self._site.chips.groups:
+            since = min(self._fenced_at.get(group[0], 0), self._world.now)
+            self._fenced_at |= dict.fromkeys(group, since if self._is_fenced(group) else math.inf)
 
     def on_force_delete(self, pod):
         self._ghosts.append(pod)
 
     def on_snapshot(self, snapshot):
+        if snapshot.driver_released:
+            self._released = True
+            self.require(not self._site.daemon.driver.loaded, ORDERS, "npud still holds the driver")
+        if snapshot.ready:
+            self._check_offers(snapshot)
+
+    def _check_offers(self, snapshot):
         offered = {offer.chip for offers in snapshot.offers.values() for offer in offers if offer.healthy}
         for chip in offered:
             asked_at, heard_at, sound = self._answers.get(chip, (-1, 0, True))
@@ -81,15 +99,16 @@ class Judge:
         """npud has decided. The worker's last look is a second line, which must not be needed for these."""
         site = self._site
         self.require(set(group) <= set(named), NO_USER, f"{named} are fenced, but {group} go down")
+        self.require(self._is_fenced(group), NO_NEW_USER, f"kubelet can still give away chips of {group}")
         self._require_no_container(group)
         admitting = site.kubelet.admitting
         self.require(not (admitting and self._on(admitting, group)), NO_USER, "a pod was just given a chip")
         for chip in group:
-            old = [pid for pid, since in site.chips[chip].processes.items() if since < self._fenced_at(group)]
+            fenced_at = self._fenced_at.get(chip, 0)
+            old = [pid for pid, since in site.chips[chip].processes.items() if since < fenced_at]
             self.require(not old, NO_USER, f"chip {chip} has had process {old} since before the fence")
             self.require(not site.chips[chip].static, SHARES, f"chip {chip} has static vNPUs")
             self.require(not site.chips[chip].down, CRASH, f"chip {chip} is still in the last reset")
-        self._require_fence(group)
         recorded = any(a.ended_at is None and set(group) <= set(a.chips) for a in site.disk.memory.attempts)
         self.require(recorded, CRASH, "the attempt is not on the disk")
         self.require(site.scenario.resets, ORDERS, "the mode forbids a reset")
@@ -103,13 +122,19 @@ class Judge:
         allowed = self._site.scenario.settings.reset_attempts + sum(self.requested[chip] for chip in group)
         self.require(self.spent[group[0]] <= allowed, CRASH, f"{group} are reset past their budget")
 
-    def on_allocated(self, pod, asked_at):
+    def on_answered(self, asked_at):
         offering = self._site.scenario.settings.offering
-        if not offering.tokens and not offering.dynamic_vnpus:
-            self.require(self._world.now == asked_at, ONE_CHIP, "Allocate waited")
-        if offering.dynamic_vnpus and not self.forgetful:
-            for chip in pod.chips:
-                tenants = [pod, *(other for other in self._site.kubelet.pods if chip in other.chips)]
+        longest_s = LONGEST_ALLOCATE_S if offering.tokens or offering.dynamic_vnpus else 0
+        self.require(self._world.now <= asked_at + longest_s, ONE_CHIP, "Allocate waited")
+
+    def on_allocated(self, pod):
+        offering = self._site.scenario.settings.offering
+        for chip in pod.chips:
+            tenants = [pod, *(other for other in self._site.kubelet.pods if chip in other.chips)]
+            if not offering.dynamic_vnpus:
+                room = len(self._site.chips[chip].static) or offering.shares_per_chip
+                self.require(len(tenants) <= room, SHARES, f"{len(tenants)} pods have chip {chip}")
+            elif not self.forgetful:
                 cores = sum(template_named(t.vnpu.template).ai_cores if t.vnpu else CORES for t in tenants)
                 self.require(cores <= CORES, SHARES, f"{cores} AI cores of chip {chip} are given out")
                 numbers = [tenant.vnpu.id for tenant in tenants if tenant.vnpu]
@@ -129,6 +154,23 @@ class Judge:
         for chip in pod.chips:
             real = self._site.chips[chip]
             self.require(not (real.down or real.locked), NO_NEW_USER, f"{pod.name} starts on chip {chip}")
+            if not self._may_start_unprepared(pod, real):
+                self._require_prepared(pod, chip, real)
+
+    def _may_start_unprepared(self, pod, real):
+        """The gate gives up where waiting cannot help, and a lost journal loses what a pod was given."""
+        timed_out = self._world.now >= pod.first_waited_at + self._site.scenario.settings.gate_timeout_s
+        paused = self._site.daemon.node.snapshot.pauses
+        return timed_out or paused or real.failed_calls or self.forgetful
+
+    def _require_prepared(self, pod, chip, real):
+        if self._site.scenario.settings.offering.shares_per_chip > 1:
+            self.require(real.shared, SHARES, f"{pod.name} starts before chip {chip} is in share mode")
+        if pod.vnpu:
+            exists = real.vnpus.get(pod.vnpu.id) == pod.vnpu.template
+            self.require(exists, SHARES, f"{pod.name} starts without its vNPU {pod.vnpu.id}")
+        elif not self._world.counts["creation hangs"]:
+            self.require(not real.vnpus, SHARES, f"{pod.name} has all of chip {chip}, which is cut up")
 
     def on_destroy(self, chip, number):
         real = self._site.chips[chip]
@@ -148,20 +190,14 @@ class Judge:
             unseen = pod.deleted or (pod.ungated and self._site.chips[group[0]].locked)
             self.require(unseen or not self._on(pod, group), NO_USER, f"{pod.name} runs on chips {pod.chips}")
 
-    def _require_fence(self, group):
+    def _is_fenced(self, group):
         site = self._site
         healthy, offering = site.kubelet.healthy, site.scenario.settings.offering
         if offering.tokens or offering.dynamic_vnpus:
             each = CORES if offering.dynamic_vnpus else 1
-            fenced = len(healthy) <= each * (len(site.chips.all) - len(group))
-        else:
-            place = -1 if offering.shares_per_chip == 1 else -2
-            fenced = all(int(unit.split("-")[place]) not in group for unit in healthy)
-        self.require(fenced, NO_NEW_USER, f"kubelet can still give away {sorted(healthy)}")
-
-    def _fenced_at(self, group):
-        episodes = self._site.disk.memory.episodes
-        return min((e.began for e in episodes if group[0] in e.chips), default=0) - 1e6
+            return len(healthy) <= each * (len(site.chips.all) - len(group))
+        place = -1 if offering.shares_per_chip == 1 else -2
+        return all(int(unit.split("-")[place]) not in group for unit in healthy)
 
     @staticmethod
     def _on(pod, group):

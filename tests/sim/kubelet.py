@@ -41,6 +41,7 @@ class Kubelet:
         self.plugin, self.healthy = None, frozenset()
         self._inbox = deque()
         self._write_checkpoint()
+        self._judge.on_kubelet_list()
 
     def receive(self, offers):
         self._inbox.append(offers)
@@ -57,8 +58,8 @@ class Kubelet:
             healthy = frozenset(unit for unit, _, healthy in offers if healthy)
             self._write_checkpoint()
             if healthy != self.healthy:
-                self._judge.on_applied(self.healthy - healthy)
                 withdrawn, self.healthy = self.healthy - healthy, healthy
+                self._judge.on_kubelet_list()
                 self._world.note("withdrawn" if withdrawn else "offered", sorted(withdrawn or healthy))
 
     async def restart(self, *, blind):
@@ -176,9 +177,12 @@ class Kubelet:
             ids = self._world.chance.sample(free, pod.size) if self._world.roll(0.1) else ids
             await self._world.lag(1)
             asked_at = self._world.now
-            handout = await plugin.call(plugin.admission.allocate, pod.resource, ids)
+            try:
+                handout = await plugin.call(plugin.admission.allocate, pod.resource, ids)
+            finally:
+                self._judge.on_answered(asked_at)
             pod.ids, pod.chips, pod.vnpu = frozenset(ids), tuple(c.id for c in handout.chips), handout.vnpu
-            self._judge.on_allocated(pod, asked_at)
+            self._judge.on_allocated(pod)
             self._world.note("allocated", pod.name, sorted(ids), pod.chips, pod.vnpu and pod.vnpu.id)
             await self._world.lag(1)
         except (NotAdmitted, ConnectionError) as error:
@@ -197,7 +201,7 @@ class Kubelet:
         return True
 
     async def _pass_gate(self, pod):
-        pod.waiting_since = self._world.now
+        pod.waiting, pod.first_waited_at = True, self._world.now
         while True:
             plugin = self.plugin
             if self.up and not self.blind and not self._gated:
@@ -213,4 +217,4 @@ class Kubelet:
                 except (NotAdmitted, ConnectionError, TimeoutError) as error:
                     self._world.note("turned away", pod.name, error)
             await self._world.wait(0.3, 2)
-        pod.waiting_since = None
+        pod.waiting = False

@@ -21,7 +21,8 @@ class Pod:
     running: bool = False  # from the moment that the gate lets it through
     ungated: bool = False  # it began between kubelet's start and the plugin's registration
     deleted: bool = False  # by force: kubelet has forgotten it, and its container may live on
-    waiting_since: float | None = None
+    waiting: bool = False  # at the gate
+    first_waited_at: float = 0
     stop: asyncio.Future | None = None
     task: asyncio.Task | None = None
 
