@@ -1,15 +1,22 @@
 import asyncio
 import contextlib
+import os
 import shutil
+
+import pytest
 
 from npud.core.policy import Level
 from npud.policy import PolicySource, default_policy
+from npud.policy.files import PolicyError
+from tests.support.daemon import eventually
+
+KEPT = "last-good-policy.json"
 
 
 @contextlib.asynccontextmanager
-async def following(*paths):
+async def following(*paths, state_dir=None):
     news = asyncio.Queue()
-    source = PolicySource(paths, news.put_nowait, news.put_nowait)
+    source = PolicySource(paths, news.put_nowait, news.put_nowait, state_dir)
     source.load()
     task = asyncio.create_task(source.run())
     await asyncio.sleep(0)
@@ -37,6 +44,7 @@ async def test_an_editors_rename_and_a_bad_edit(tmp_path):
         assert "cannot read" in await news()
         file.write_text("heal_time: 3")
         assert (await news()).heal_s == 3
+        assert await news() == ""
 
 
 async def test_a_configmap_volume(tmp_path):
@@ -74,3 +82,82 @@ async def test_the_vendors_configmap_keeps_its_last_good_state_until_it_goes():
         assert "mindx-dl-fault-config/faultCode.json" in await news()
         source.set_vendor_texts({})
         assert await news() == default_policy()
+        assert await news() == ""
+
+
+async def test_a_problem_stands_until_both_the_files_and_the_configmap_are_good(tmp_path):
+    file = tmp_path / "policy.yaml"
+    file.write_text("heal_time: 1")
+    async with following(file) as (source, news):
+        file.write_text("heal_time: soon")
+        assert (await news()).startswith("The new fault policy is refused, and the last good one stays: ")
+        source.set_vendor_texts({"faultCode.json": "["})
+        both = await news()
+        assert "faultCode.json" in both and "heal_time" in both
+        file.write_text("heal_time: 1")  # the same policy again, so only the problem changes
+        left = await news()
+        assert "faultCode.json" in left and "heal_time" not in left
+        source.set_vendor_texts({})
+        assert await news() == ""
+
+
+def started(file, state_dir):
+    return PolicySource([file], pytest.fail, pytest.fail, state_dir).load()
+
+
+@pytest.fixture
+async def kept(tmp_path):
+    """A file whose last good edit, under an earlier daemon, said 7 s."""
+    (tmp_path / "etc").mkdir()
+    file, copy = tmp_path / "etc/policy.yaml", tmp_path / KEPT
+    file.write_text("heal_time: 1")
+    async with following(file, state_dir=tmp_path) as (_, news):
+        await eventually("the first copy", copy.exists)
+        file.write_text("heal_time: 7")
+        await news()
+        file.write_text("heal_time: soon")
+        await news()
+    return file
+
+
+@pytest.mark.parametrize(("removed", "complaint"), [(False, "line 1: heal_time"), (True, "cannot read")])
+async def test_a_start_with_a_bad_file_takes_the_last_good_one(kept, tmp_path, removed, complaint):
+    if removed:
+        kept.unlink()
+    assert started(kept, tmp_path).heal_s == 7
+    async with following(kept, state_dir=tmp_path) as (_, news):
+        assert complaint in await news()
+        kept.write_text("heal_time: 8")
+        assert (await news()).heal_s == 8
+        assert await news() == ""
+
+
+async def test_a_start_with_a_bad_file_fails_without_a_sound_copy_of_that_file(kept, tmp_path):
+    with pytest.raises(PolicyError):
+        started(kept.with_name("other.yaml"), tmp_path)
+    with pytest.raises(PolicyError):
+        started(kept, None)
+    whole = (tmp_path / KEPT).read_text()
+    for damaged in ("", whole[:-3], "[1, 2]", whole.replace("heal_time", "heel_time")):
+        (tmp_path / KEPT).write_text(damaged)
+        with pytest.raises(PolicyError, match="soon"):
+            started(kept, tmp_path)
+
+
+async def test_a_copy_that_cannot_be_kept_stops_no_reload(tmp_path, caplog):
+    file = tmp_path / "policy.yaml"
+    file.write_text("heal_time: 1")
+    async with following(file, state_dir=tmp_path / "gone") as (_, news):
+        file.write_text("heal_time: 2")
+        assert (await news()).heal_s == 2
+    assert "Cannot keep a copy of the fault policy" in caplog.text
+
+
+async def test_a_disk_that_hangs_under_the_copy_does_not_stop_the_loop(tmp_path):
+    file, draft = tmp_path / "policy.yaml", tmp_path / f"{KEPT}.new"
+    file.write_text("heal_time: 1")
+    os.mkfifo(draft)  # opening it to write blocks until there is a reader
+    async with following(file, state_dir=tmp_path) as (source, news):
+        source.set_vendor_texts({"faultCode.json": '{"RestartNPUCodes": ["A1"]}'})
+        assert (await news()).levels == {0xA1: Level.RESTART}
+        assert "heal_time: 1" in await asyncio.to_thread(draft.read_text)

@@ -46,6 +46,7 @@ class PolicySource:
         self._changes: dict[str, list[Change]] = {"vendor": [], "files": []}
         self._seen: dict[str, Mapping[str, str] | None] = {"vendor": {}, "files": None}
         self._errors = {"vendor": "", "files": ""}
+        self._unkept: Mapping[str, str] | None = None  # good files that are not yet in the state directory
 
     def load(self) -> Policy:
         """The policy to start with. It calls neither callback.
@@ -77,14 +78,14 @@ class PolicySource:
             inotify = Inotify()
         except OSError:
             while True:
-                self._reread()
+                await self._reread()
                 await asyncio.sleep(_POLL_S)
         with inotify:
             while True:
                 for directory in self._directories():
                     with contextlib.suppress(OSError):
                         inotify.add_watch(directory, _NOTICES)
-                self._reread()
+                await self._reread()
                 await _next_lull(inotify)
 
     def _directories(self) -> set[Path]:
@@ -94,7 +95,7 @@ class PolicySource:
         holders = {next(filter(os.path.isdir, place.parents), place) for place in places}
         return holders | set(filter(os.path.isdir, places))
 
-    def _reread(self) -> None:
+    async def _reread(self) -> None:
         try:
             texts = read_texts(self._paths)
         except PolicyError as error:
@@ -102,6 +103,10 @@ class PolicySource:
             self._report("files", error.one_line)
         else:
             self._take("files", texts)
+        good, self._unkept = self._unkept, None
+        if good is not None and self._last_good:
+            # Off the loop, or a disk that hangs would stop allocation.
+            await asyncio.to_thread(self._last_good.write, good)
 
     def _take(self, layer: str, texts: Mapping[str, str]) -> None:
         if texts == self._seen[layer]:
@@ -119,8 +124,8 @@ class PolicySource:
 
     def _accept(self, layer: str, texts: Mapping[str, str]) -> None:
         self._changes[layer] = changes_in(texts)
-        if layer == "files" and self._last_good:
-            self._last_good.write(texts)
+        if layer == "files":
+            self._unkept = texts
 
     def _stacked(self) -> Policy:
         return stacked(default_policy(), [*self._changes["vendor"], *self._changes["files"]])

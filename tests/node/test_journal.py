@@ -1,0 +1,211 @@
+"""The state directory, on a real disk."""
+
+import asyncio
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from npud.core.memory import Attempt, Mark, Memory, Origin, Phase, Rule, Topic
+from npud.core.policy import Level
+from npud.errors import UserError
+from npud.node.journal import Journal, sole_use
+from npud.node.journal_format import FORMAT, Damaged, framed, unpack
+from npud.node.ports import PortError
+from npuhal.codec import encode
+
+# Every field is set, and none to its default. Nodes hold such files, so never edit it: add the next format's.
+SAMPLE = Path(__file__).with_name("format-1.jsonl").read_bytes()
+BODY = SAMPLE.partition(b"\n")[2]
+NEWER = b'{"format": %d}\nwhatever a later release writes' % (FORMAT + 1)
+NOW = 1_800_000_000.0
+SPENT = Memory(attempts=(Attempt(chips=(0, 1), at=NOW),))
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "journal.jsonl"
+
+
+def load(file):
+    return Journal(file.parent).load(NOW)
+
+
+def leaves(data, path=()):
+    if not isinstance(data, dict | list):
+        return {(path, data)}
+    items = data.items() if isinstance(data, dict) else enumerate(data)
+    return {leaf for key, item in items for leaf in leaves(item, (*path, key))}
+
+
+def test_a_journal_of_format_1_opens_whole(file):
+    file.write_bytes(SAMPLE)
+    memory, loss = load(file)
+    assert loss == ""
+    # The reader skips a key that it does not know, so a renamed field would be lost without a word.
+    assert leaves(json.loads(BODY)) - leaves(encode(memory)) == set()
+    assert memory.records[1].faults[0x110001024].text == "HBM 故障"
+    assert memory.attempts == (
+        Attempt(chips=(0, 1), at=1_699_999_910.5, ended_at=1_699_999_970.5, failed=True),
+    )
+
+
+@pytest.mark.parametrize("kind", [Phase, Topic, Rule, Origin, Level])
+def test_a_new_value_needs_a_new_format(kind):
+    """After a rollback, the earlier release would take the journal for damaged."""
+    assert FORMAT == 1
+    assert {member.value for member in kind} <= {value for _, value in leaves(json.loads(BODY))}
+
+
+async def test_each_save_is_read_back(file):
+    journal, full = Journal(file.parent), unpack(SAMPLE)
+    assert journal.load(NOW) == (Memory(), "")
+    for memory in (full, replace(full, history=full.history[3:], records={}), SPENT, Memory(), full):
+        await journal.save(memory)
+        assert load(file) == (memory, "")
+
+
+async def test_a_crash_within_a_save_leaves_the_last_journal(file):
+    await Journal(file.parent).save(SPENT)
+    file.with_name("journal.jsonl.new").write_bytes(SAMPLE[:500])
+    assert load(file) == (SPENT, "")
+    await Journal(file.parent).save(Memory())
+    assert load(file) == (Memory(), "")
+
+
+def test_no_torn_or_garbled_journal_is_believed():
+    for at in [*range(60), *range(60, len(SAMPLE), 97), len(SAMPLE) - 1]:
+        for data in (SAMPLE[:at], SAMPLE[:at] + bytes([SAMPLE[at] ^ 0x40]) + SAMPLE[at + 1 :]):
+            with pytest.raises(Damaged):
+                unpack(data)
+
+
+def edited(old, new):
+    assert old in BODY
+    return framed(BODY.replace(old, new, 1))
+
+
+DAMAGE = {
+    "empty": (b"", "it is not JSON"),
+    "zeros after a power cut": (bytes(4096), "it is not JSON"),
+    "torn": (SAMPLE[:-40], "its checksum is wrong"),
+    "edited by hand": (SAMPLE.replace(b"loud fan", b"fine now"), "its checksum is wrong"),
+    "no header": (BODY, "its first line names no format"),
+    "nested without end": (framed(b"[" * 100_000), "it is not JSON"),
+    "unknown phase": (edited(b'"deferred"', b'"melting"'), "episodes[0].phase: expected one of"),
+    "half a binding": (edited(b'"chips":[1,1]', b'"chips":[1]'), "a binding does not name one chip"),
+    "a reset of nothing": (edited(b'"chips":[2,3]', b'"chips":[]'), "a reset names no chip"),
+}
+
+
+@pytest.mark.parametrize(("data", "cause"), DAMAGE.values(), ids=list(DAMAGE))
+async def test_a_damaged_journal_is_set_aside_and_reported(file, data, cause):
+    file.write_bytes(data)
+    journal, aside = Journal(file.parent), file.with_name("journal.jsonl.damaged")
+    memory, loss = journal.load(NOW)
+    assert memory == Memory()
+    assert cause in loss and f"is kept as {aside}" in loss
+    assert load(file) == (memory, loss), "a crash before the first save must not renew the budget"
+    await journal.save(SPENT)
+    assert load(file) == (SPENT, "")
+    assert aside.read_bytes() == data
+
+
+async def test_a_damaged_journal_that_cannot_be_set_aside_is_not_overwritten(file):
+    file.write_bytes(b"torn")
+    file.with_name("journal.jsonl.damaged").mkdir()
+    journal = Journal(file.parent)
+    assert f"is kept as {file}." in journal.load(NOW)[1]
+    with pytest.raises(PortError, match="cannot be moved"):
+        await journal.save(SPENT)
+    assert file.read_bytes() == b"torn"
+
+
+async def test_a_newer_format_is_left_untouched(file):
+    file.write_bytes(NEWER)
+    journal = Journal(file.parent)
+    memory, loss = journal.load(NOW)
+    assert memory == Memory()
+    assert f"it has format {FORMAT + 1}, and this release knows only up to {FORMAT}" in loss
+    with pytest.raises(PortError, match="a newer npud wrote"):
+        await journal.save(SPENT)
+    assert {path: path.read_bytes() for path in file.parent.iterdir()} == {file: NEWER}
+
+
+async def test_a_full_disk_fails_the_save_and_keeps_the_last_journal(file):
+    journal, draft = Journal(file.parent), file.with_name("journal.jsonl.new")
+    await journal.save(SPENT)
+    draft.symlink_to("/dev/full")
+    with pytest.raises(PortError, match=r"journal\.jsonl: No space left on device"):
+        await journal.save(Memory())
+    assert load(file) == (SPENT, "")
+    draft.unlink()
+    await journal.save(Memory())
+    assert load(file) == (Memory(), "")
+
+
+async def test_a_disk_that_hangs_fails_the_save_and_gets_no_second_writer(file):
+    journal, draft = Journal(file.parent, timeout_s=0.05), file.with_name("journal.jsonl.new")
+    os.mkfifo(draft)  # opening it to write blocks until there is a reader
+    try:
+        for memory in (SPENT, Memory()):
+            with pytest.raises(PortError, match=r"the disk did not answer within 0\.05s"):
+                await journal.save(memory)
+    finally:
+        written = await asyncio.to_thread(draft.read_bytes)
+    assert unpack(written) == SPENT
+
+    draft.unlink()
+    while not file.exists():  # the late write ends in its own time, and cannot pass for this one
+        await asyncio.gather(journal.save(Memory()), asyncio.sleep(0.01), return_exceptions=True)
+    assert load(file) == (Memory(), "")
+
+
+LOSSES = {
+    "removed": Path.unlink,
+    "damaged": lambda file: file.write_bytes(b"torn"),
+    "newer": lambda file: file.write_bytes(NEWER),
+}
+
+
+@pytest.mark.parametrize("origin", Origin)
+@pytest.mark.parametrize("lose", LOSSES.values(), ids=list(LOSSES))
+async def test_a_pause_outlives_a_lost_journal_until_it_is_lifted(file, lose, origin):
+    paused = Memory(pauses=(Mark(origin=origin, reason="firmware", since=1.0),))
+    await Journal(file.parent).save(paused)
+    assert load(file) == (paused, "")
+    lose(file)
+    journal = Journal(file.parent)
+    assert journal.load(NOW)[0].pauses == (
+        Mark(origin=origin, reason="it was paused, and the journal lost the reason", since=NOW),
+    )
+    await asyncio.gather(journal.save(Memory()), return_exceptions=True)  # a newer journal refuses
+    assert load(file)[0].pauses == ()
+
+
+async def test_a_pause_on_a_full_disk_outlives_a_restart(file):
+    file.with_name("journal.jsonl.new").symlink_to("/dev/full")
+    with pytest.raises(PortError):
+        await Journal(file.parent).save(Memory(pauses=(Mark(origin=Origin.COMMAND, reason="", since=1.0),)))
+    assert [mark.origin for mark in load(file)[0].pauses] == [Origin.COMMAND]
+
+
+async def test_a_second_daemon_waits_for_the_first(tmp_path, caplog):
+    async def second():
+        async with sole_use(tmp_path):
+            pass
+
+    async with sole_use(tmp_path):
+        waiting = asyncio.create_task(second())
+        done, _ = await asyncio.wait([waiting], timeout=0.2)
+        assert not done
+    await waiting
+    assert caplog.messages == [f"Another npud uses {tmp_path}. This one starts when that one has ended."]
+
+
+async def test_a_directory_that_cannot_be_locked_is_named_with_a_remedy(tmp_path):
+    with pytest.raises(UserError, match=r"cannot lock the state directory .*gone: No such .*--state-dir"):
+        async with sole_use(tmp_path / "gone"):
+            pass
