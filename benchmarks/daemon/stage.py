@@ -19,7 +19,10 @@ RESETS = ("-hotReset=0", "--reset-attempts=100", "--reset-window=1s", "--reset-b
 @contextlib.asynccontextmanager
 async def staged(*flags, machine="800i-a2", resource=RESOURCE):
     """Yields the stage with its daemon running."""
-    with tempfile.TemporaryDirectory(prefix="npud-") as directory, ApiServer(Path(directory, "api")) as api:
+    with (
+        tempfile.TemporaryDirectory(prefix="npud-") as directory,
+        ApiServer(Path(directory, "api"), in_cluster=True) as api,
+    ):
         stage = Stage(Site(Path(directory)), api, machine, resource, flags)
         await stage.kubelet.start()
         try:
@@ -44,7 +47,7 @@ class Stage:
         self.chips = [chip.id for chip in self.rig.machine.chips]
         self._site = site
         # As in the baseline, the node has no BMC. A real one must not be asked.
-        self._flags = [*flags, f"--kubeconfig={api.kubeconfig}", f"--ipmitool={site.dir / 'no-ipmitool'}"]
+        self._flags = [*flags, f"--ipmitool={site.dir / 'no-ipmitool'}"]
         api.put("nodes", kubeobjects.node(NODE))
 
     @property
@@ -58,7 +61,7 @@ class Stage:
     async def start(self):
         """Returns the seconds until kubelet has its first device list."""
         began = time.time()
-        self._site.launch(*self._flags, env={"NODE_NAME": NODE})
+        self._site.launch(*self._flags, env=self.api.pod_env | {"NODE_NAME": NODE})
         return await self.until(self.healthy) - began
 
     async def restart(self):

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from npud.cli.cluster_side import NodeInfoOptions
+from npud.cli.cluster_options import NodeInfoOptions
 from npud.cli.main import main
 from npud.core.memory import Pod
 from npud.kube import converge

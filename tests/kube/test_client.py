@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shutil
 
 import pytest
 
@@ -16,15 +17,25 @@ from tests.support.apiserver import ApiServer, until
 PODS = path_of("pods")
 
 
+needs_openssl = pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the certificate")
+
+
+@pytest.fixture(params=["kubeconfig", pytest.param("service account", marks=needs_openssl)])
+def in_cluster(request):
+    return request.param == "service account"
+
+
 @pytest.fixture
-def server(tmp_path):
-    with ApiServer(tmp_path) as server:
+def server(tmp_path, in_cluster, monkeypatch):
+    with ApiServer(tmp_path, in_cluster=in_cluster) as server:
+        for name, value in server.pod_env.items() if in_cluster else ():
+            monkeypatch.setenv(name, value)
         yield server
 
 
 @pytest.fixture
-async def api(server):
-    api = await client.connect(server.kubeconfig)
+async def api(server, in_cluster):
+    api = await client.connect(None if in_cluster else server.kubeconfig)
     yield api
     await api.close()
 
@@ -62,6 +73,24 @@ async def test_a_bad_kubeconfig_is_one_line(tmp_path, text):
         await client.connect(path)
     assert "\n" not in str(caught.value)
     assert "secret" not in str(caught.value)
+
+
+@needs_openssl
+async def test_a_service_account_trusts_only_its_own_authority(tmp_path, monkeypatch):
+    with (
+        ApiServer(tmp_path / "a", in_cluster=True) as real,
+        ApiServer(tmp_path / "b", in_cluster=True) as other,
+    ):
+        for name, value in (real.pod_env | {"KUBERNETES_SERVICE_PORT": str(other.port)}).items():
+            monkeypatch.setenv(name, value)
+        api = await client.connect(None)
+        with pytest.raises(Unavailable, match="certificate verify failed"):
+            await api.get(PODS)
+        await api.close()
+
+        (tmp_path / "a/ca.crt").unlink()
+        with pytest.raises(UserError, match=r"ca\.crt: No such file"):
+            await client.connect(None)
 
 
 async def test_writes_and_their_errors(server, api):

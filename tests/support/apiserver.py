@@ -14,6 +14,8 @@ import asyncio
 import copy
 import json
 import re
+import ssl
+import subprocess
 import threading
 import time
 import uuid
@@ -105,8 +107,20 @@ def _matches(item, namespace, query):
     )
 
 
+def _self_signed(directory):
+    request = (
+        "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key -out ca.crt "
+        "-subj /CN=api -addext subjectAltName=IP:127.0.0.1"
+    )
+    subprocess.run(request.split(), cwd=directory, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(directory / "ca.crt", directory / "key")
+    return tls
+
+
 class ApiServer:
-    def __init__(self, directory: Path, *, bookmark_s=60.0):
+    def __init__(self, directory: Path, *, bookmark_s=60.0, in_cluster=False):
+        """With `in_cluster` it speaks TLS, to a client that has `pod_env` in its environment."""
         self.requests: list[Request] = []
         self.bookmark_s = bookmark_s
         self.protected: set[str] = set()  # keys of pods whose eviction a disruption budget refuses
@@ -128,6 +142,15 @@ class ApiServer:
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         directory.mkdir(parents=True, exist_ok=True)
         self.rotate_token()
+        self._tls = _self_signed(directory) if in_cluster else None
+
+    @property
+    def pod_env(self):
+        return {
+            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+            "KUBERNETES_SERVICE_PORT": str(self.port),
+            "NPUD_SERVICE_ACCOUNT_DIR": str(self._token_file.parent),
+        }
 
     def __enter__(self):
         self._thread.start()
@@ -227,7 +250,7 @@ class ApiServer:
         server = web.Server(self._handle, handler_cancellation=True, access_log=None)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self._tls).start()
         self.port = self._runner.addresses[0][1]
 
     async def _stop(self):

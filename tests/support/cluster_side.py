@@ -6,7 +6,8 @@ import json
 import time
 from dataclasses import replace
 
-from npud.cli.cluster_side import ClusterOptions, ClusterSide
+from npud.cli.cluster_options import ClusterOptions
+from npud.cli.cluster_side import ClusterSide
 from npud.core import obedience, step
 from npud.core.binding import bind
 from npud.core.memory import Memory, Pod

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npud.cli.arguments import Parser
-from npud.cli.cluster_side import has_credentials
 from npud.core.words import printable
 from npud.errors import UserError
 from npud.kube.annotations import PREFIX
-from npud.kube.client import Api, ApiError, Conflict, NotFound, connect, path_of
+from npud.kube.client import Api, ApiError, Conflict, NotFound, connect, has_credentials, path_of
 from npud.kube.marks import CONDITION
 from npud.kube.own_node import trim_node
 from npud.mindcluster.config_maps import fetch

@@ -18,8 +18,7 @@ from npud.cli.arguments import Parser
 from npud.cli.logs import TextFormatter
 from npud.controller.settings import Settings
 from npud.core.words import duration
-
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+from npud.kube.service_account import account_dir
 
 
 def _whole(low: int, high: int) -> Callable[[str], int]:
@@ -109,8 +108,8 @@ def _parser() -> Parser:
 
 
 def _own_namespace(kubeconfig: Path | None) -> str:
-    if kubeconfig is None and _OWN_NAMESPACE.exists():
-        return _OWN_NAMESPACE.read_text().strip()
+    if kubeconfig is None and (own := account_dir() / "namespace").exists():
+        return own.read_text().strip()
     return os.environ.get("POD_NAMESPACE") or Settings().namespace
 
 

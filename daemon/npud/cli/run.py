@@ -13,7 +13,8 @@ from typing import Any
 
 from npud import __version__
 from npud.admin.server import serve_admin
-from npud.cli.cluster_side import ClusterOptions, ClusterSide, NodeInfoOptions, has_credentials
+from npud.cli.cluster_options import ClusterOptions, NodeInfoOptions
+from npud.cli.cluster_side import ClusterSide
 from npud.cli.hardware import choose_backend
 from npud.cli.logs import configure_logging, failure_in_log_file, log_notice
 from npud.cli.run_flags import RunOptions, parse_run_flags
@@ -24,6 +25,7 @@ from npud.core.observations import PolicyChanged, Problem
 from npud.core.policy import Policy
 from npud.core.snapshot import Snapshot
 from npud.errors import UserError
+from npud.kube.client import has_credentials
 from npud.kubelet.cdi import keep_specification
 from npud.kubelet.client import KubeletClient, ObservedKubelet
 from npud.kubelet.container import Fitting

@@ -1,20 +1,20 @@
-"""The API server, as raw JSON. The generated API classes would cost 25 MiB and buy nothing."""
+"""The API server, as raw JSON."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
+import importlib
 import json
-import os
 import random
 import socket
 from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import quote
 
 from npud import __version__
-from npud.errors import UserError
+from npud.kube.service_account import ServiceAccount, has_service_account
 
 if TYPE_CHECKING:
     import aiohttp
@@ -25,7 +25,6 @@ REQUEST_TIMEOUT_S = 10.0
 MAX_RETRY_AFTER_S = 300.0
 MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
-_SERVICE_ACCOUNT_TOKEN = Path("/var/run/secrets/kubernetes.io/serviceaccount/token")
 
 
 class ApiError(Exception):
@@ -94,12 +93,23 @@ class Backoff:
         self._next_s = self._first_s
 
 
+class Transport(Protocol):
+    async def send(
+        self, method: str, path: str, query: Mapping[str, str], headers: Mapping[str, str], body: Json | None
+    ) -> aiohttp.ClientResponse:
+        """With credentials, and with no time limit. Any status is returned."""
+
+    async def renew(self) -> None:
+        """The server refused the credentials, which were probably rotated."""
+
+    async def close(self) -> None: ...
+
+
 class Api:
     """Every call either returns the server's answer or raises ApiError. Retrying is the caller's choice."""
 
-    def __init__(self, client: Any, kubeconfig: Path | None) -> None:
-        self._client = client
-        self._kubeconfig = kubeconfig
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
 
     async def get(self, path: str, query: Mapping[str, str] | None = None) -> Json:
         return await self.request("GET", path, query=query)
@@ -145,33 +155,25 @@ class Api:
             response.close()
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._transport.close()
 
     async def _send(
         self, method: str, path: str, query: Mapping[str, str] | None, body: Json | None, content_type: str
     ) -> aiohttp.ClientResponse:
-        import aiohttp
-
+        headers = {
+            "Accept": "application/json",
+            "Content-Type": content_type,
+            "User-Agent": f"npud/{__version__}",
+        }
         for may_retry in (True, False):
-            request = await self._client.param_serialize(
-                method,
-                path,
-                query_params=list((query or {}).items()),
-                header_params={"Accept": "application/json", "Content-Type": content_type},
-                body=body,
-                auth_settings=["BearerToken"],
-            )
-            reply = await self._client.call_api(*request, _request_timeout=aiohttp.ClientTimeout(total=None))
-            response: aiohttp.ClientResponse = reply.response
+            response = await self._transport.send(method, path, query or {}, headers, body)
             if response.status < 300:
                 return response
             async with response:
                 text = _message(await response.read()) or response.reason
             if response.status != 401 or not may_retry:
                 break
-            # The token was probably rotated on disk.
-            with contextlib.suppress(UserError):
-                await _load_credentials(self._client.configuration, self._kubeconfig)
+            await self._transport.renew()
         raise error_of(response.status, f"{method} {path}: {text}", _retry_after_s(response.headers))
 
 
@@ -199,54 +201,33 @@ def delete_options(uid: str, grace_s: int | None) -> Json:
     return options
 
 
+def has_credentials(kubeconfig: Path | None) -> bool:
+    return kubeconfig is not None or has_service_account()
+
+
 async def connect(kubeconfig: Path | None) -> Api | None:
     """Uses the file, else the pod's service account, else gives None. It sends no request."""
-    in_cluster = os.environ.get("KUBERNETES_SERVICE_HOST") and _SERVICE_ACCOUNT_TOKEN.exists()
-    if kubeconfig is None and not in_cluster:
+    if not has_credentials(kubeconfig):
         return None
-    from kubernetes.aio.client import ApiClient, Configuration
+    # The import takes a good part of a second, during which the loop must go on answering kubelet.
+    await asyncio.to_thread(importlib.import_module, "npud.kube.kubeconfig" if kubeconfig else "aiohttp")
+    if kubeconfig is None:
+        return Api(ServiceAccount())
+    from npud.kube.kubeconfig import Kubeconfig
 
-    configuration = Configuration()
-    await _load_credentials(configuration, kubeconfig)
-    try:
-        client = ApiClient(configuration)
-    except (OSError, ValueError) as error:
-        source = kubeconfig or "the pod's service account"
-        raise UserError(f"cannot use the certificates of {source}: {error}. Renew them.") from error
-    client.user_agent = f"npud/{__version__}"
-    return Api(client, kubeconfig)
-
-
-async def _load_credentials(configuration: Any, kubeconfig: Path | None) -> None:
-    from kubernetes.aio import config
-
-    if kubeconfig is not None and not kubeconfig.is_file():
-        raise UserError(f"the kubeconfig {kubeconfig} is not a file. Check --kubeconfig.")
-    try:
-        if kubeconfig is None:
-            config.load_incluster_config(configuration)
-        else:
-            await config.load_kube_config(
-                str(kubeconfig), client_configuration=configuration, persist_config=False
-            )
-    except Exception as error:  # on a malformed file the loader raises whatever it trips over
-        source = f"the kubeconfig {kubeconfig}" if kubeconfig else "the pod's service account"
-        # A YAML error goes on to quote the file, which holds secrets.
-        cause = str(error).partition("\n")[0]
-        raise UserError(f"cannot load {source}: {cause}. Check that kubectl works with it.") from error
+    return Api(await Kubeconfig.load(kubeconfig))
 
 
 @contextlib.contextmanager
 def _as_unavailable(what: str) -> Iterator[None]:
     import aiohttp
     from aiohttp.http_exceptions import HttpProcessingError
-    from kubernetes.aio.config import ConfigException
 
     try:
         yield
     except TimeoutError as error:
         raise Unavailable(f"{what}: the API server did not answer in time") from error
-    except (aiohttp.ClientError, HttpProcessingError, ConfigException, OSError, ValueError) as error:
+    except (aiohttp.ClientError, HttpProcessingError, OSError, ValueError) as error:
         raise Unavailable(f"{what}: {error or type(error).__name__}") from error
 
 
