@@ -199,6 +199,6 @@ def test_helm_creates_mindx_dl_and_never_deletes_it(cluster):
 
 
 def test_the_api_server_accepts_the_examples(cluster):
-    examples = sorted(DEPLOY.glob("examples/*.yaml"))
-    accepted = cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", DEPLOY / "examples")
+    examples = sorted(DEPLOY.glob("examples/**/*.yaml"))
+    accepted = cluster.kubectl("apply", "--dry-run=server", "--validate=strict", "-Rf", DEPLOY / "examples")
     assert len(accepted.splitlines()) == sum(len(read_manifest(example)) for example in examples) > 0

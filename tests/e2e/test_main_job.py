@@ -3,11 +3,13 @@
 The stand-in resets whatever it is told to, so only npud stands between a reset and a job.
 """
 
-import time
+import base64
+import json
 from dataclasses import replace
 
 import pytest
 
+from npud.proto.deviceplugin_pb2 import ContainerAllocateResponse
 from npuhal.fake.machines import MACHINES, placed
 from tests.e2e.harness import container, holds_for, pod, wait_until
 from tests.e2e.soak.jobs import read_runs, working_pod
@@ -49,7 +51,6 @@ def test_a_ring_waits_for_its_pod_and_is_reset_once(cluster, daemon, workdir, re
     )
 
     cluster.delete_pod("first")
-    gone_at = time.time()
     cluster.wait_ready("second")
     assert (cluster.allocatable(), cluster.chips_of("second")) == (8, ALL)
     (reset,) = rig.resets()
@@ -57,7 +58,6 @@ def test_a_ring_waits_for_its_pod_and_is_reset_once(cluster, daemon, workdir, re
     assert (set(reset.chips), reset.pids) == (ALL, ())
     assert first.last_seen_at < reset.at < reset.up_at < second.started_at
     report(f"reset {reset.at - first.last_seen_at:.2f} s after the job's last sign of life")
-    report(f"reset {reset.at - gone_at:+.2f} s from the pod's removal")
 
 
 def scrambled():
@@ -180,9 +180,19 @@ def test_pods_of_1_2_4_and_1_chips_each_land_within_one_ring(cluster, daemon, wo
         assert len({chip // 4 for chip in chips}) == 1, chips
 
 
-def test_cdi_gives_a_pod_its_chips(cluster, daemon, workdir):
+def test_the_cdi_names_that_kubelet_gets_are_in_the_specification(cluster, daemon, workdir):
+    """This cluster's containerd is too old to resolve them."""
     daemon(hardware(workdir), "--cdi")
     cluster.wait_allocatable(8)
     cluster.run_pod(pod("job", 2))
-    visible = cluster.pod_exec("job", "sh", "-c", "ls /dev/davinci_manager && echo $ASCEND_VISIBLE_DEVICES")
-    assert cluster.chips_of("job") == set(map(int, visible.split()[1].split(",")))
+
+    chips = cluster.pod_exec("job", "sh", "-c", "echo $ASCEND_VISIBLE_DEVICES").strip().split(",")
+    checkpoint = cluster.node.path("/var/lib/kubelet/device-plugins/kubelet_internal_checkpoint")
+    (entry,) = json.loads(checkpoint.read_text())["Data"]["PodDeviceEntries"]
+    names = ContainerAllocateResponse.FromString(base64.b64decode(entry["AllocResp"])).cdi_devices
+    specification = json.loads(cluster.node.path("/run/cdi/npud.json").read_text())
+    nodes = {
+        f"{specification['kind']}={device['name']}": device["containerEdits"]["deviceNodes"][0]["path"]
+        for device in specification["devices"]
+    }
+    assert [nodes[each.name] for each in names] == [f"/dev/davinci{chip}" for chip in chips]
