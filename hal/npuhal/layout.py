@@ -61,8 +61,10 @@ class Model:
     ai_cpus: int = 0
     has_network: bool = False
     templates: tuple[Template, ...] = ()
+    dynamic_vnpus: bool = False  # the vendor supports making them for each pod
     device_nodes: tuple[DeviceNode, ...] = ()
     driver_files: tuple[str, ...] = ()
+    topology_file: str = ""  # the driver's description of a 950's links, which HCCL reads
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,6 +44,7 @@ class SuperPod:
     server_index: int
     device_id: int
     rack_id: int = -1
+    shape: int = -1  # the driver's number for the kind of 950 server or pod
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import http.client
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -32,6 +34,21 @@ async def throughout(what, condition, seconds):
     while time.monotonic() < deadline:
         assert condition(), f"{what}: did not last {seconds:g} s"
         await asyncio.sleep(0.02)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def fetch(port, path):
+    """The body from the daemon's own port, or nothing while it refuses."""
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
+        try:
+            connection.request("GET", path)
+        except ConnectionRefusedError:
+            return ""
+        return connection.getresponse().read().decode()
 
 
 class Site:

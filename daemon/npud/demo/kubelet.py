@@ -36,7 +36,7 @@ class AdmittedPod:
     resource: str
     ids: list[str]
     response: plugin_wire.ContainerAllocateResponse
-    uid: str = field(default_factory=lambda: str(uuid.uuid4()))
+    uid: str
     listed: bool = True  # False is one of the list's blind spots
     ended: bool = False
 
@@ -52,6 +52,7 @@ class Kubelet(plugin_grpc.RegistrationServicer, pods_grpc.PodResourcesListerServ
         self.plugins: dict[str, Plugin] = {}
         self.pods: dict[str, AdmittedPod] = {}
         self.registrations = 0
+        self.knows_allocatable = True  # from Kubernetes 1.23
         self._streams: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._server: grpc.aio.Server | None = None
@@ -93,7 +94,7 @@ class Kubelet(plugin_grpc.RegistrationServicer, pods_grpc.PodResourcesListerServ
         while not condition():
             await self._changed.wait()
 
-    async def admit(self, name: str, resource: str, wanted: int | Sequence[str]) -> AdmittedPod:
+    async def admit(self, name: str, resource: str, wanted: int | Sequence[str], uid: str = "") -> AdmittedPod:
         """`wanted` is a count, which the plugin places, or the ids themselves."""
         stub = self.plugins[resource].stub
         if isinstance(wanted, int):
@@ -104,7 +105,7 @@ class Kubelet(plugin_grpc.RegistrationServicer, pods_grpc.PodResourcesListerServ
         request = plugin_wire.AllocateRequest()
         request.container_requests.add(devices_ids=wanted)
         response = (await stub.Allocate(request)).container_responses[0]
-        self.pods[name] = AdmittedPod(resource, list(wanted), response)
+        self.pods[name] = AdmittedPod(resource, list(wanted), response, uid or str(uuid.uuid4()))
         self._write_checkpoint()
         return self.pods[name]
 
@@ -146,6 +147,8 @@ class Kubelet(plugin_grpc.RegistrationServicer, pods_grpc.PodResourcesListerServ
     async def GetAllocatableResources(
         self, request: object, context: Any
     ) -> pods_wire.AllocatableResourcesResponse:
+        if not self.knows_allocatable:
+            await context.abort(grpc.StatusCode.UNIMPLEMENTED, "unknown method GetAllocatableResources")
         response = pods_wire.AllocatableResourcesResponse()
         for resource in self.plugins:
             response.devices.add(resource_name=resource, device_ids=self.healthy(resource))

@@ -54,6 +54,8 @@ class Fitting:
         }
         if family is Family.ASCEND_310B:
             variables["ASCEND_ALLOW_LINK"] = "True"
+        if handout.model.topology_file:
+            variables["HCCL_TOPO_FILE_PATH"] = handout.model.topology_file
         if self.counts_workers:
             variables |= dict.fromkeys(_COUNT_VARIABLES, str(len(ids)))
             variables["LOCAL_RANK"] = ",".join(map(str, range(len(ids))))

@@ -149,4 +149,5 @@ def _super_pod(device: Device) -> SuperPod:
         server_index=pod.server_index,
         device_id=pod.sdid if pod.sdid == -1 else pod.sdid & 0xFFFFFFFF,
         rack_id=pod.chassis_id if device.library.v2 else -1,  # reserved before Ascend 950
+        shape=pod.super_pod_type if device.library.v2 else -1,
     )

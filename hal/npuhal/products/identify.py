@@ -7,7 +7,15 @@ from dataclasses import dataclass
 
 from npuhal.layout import Family, Model
 from npuhal.model import Chip
-from npuhal.products.table import A2_CHIPS, A3_BOARDS, STRANGER, TABLE, Product
+from npuhal.products.table import (
+    A2_CHIPS,
+    A3_BOARDS,
+    STRANGER,
+    SUPER_POD_TOPOLOGIES,
+    TABLE,
+    TOPOLOGY_FILE,
+    Product,
+)
 from npuhal.products.templates import templates_for
 
 # In order. Board ids repeat across families, so the name comes first. I2 and A2G are rebranded builds.
@@ -46,6 +54,7 @@ def model_of(chip: Chip) -> Model:
     cores, memory_gb = A2_CHIPS.get(_short_name(chip), (product.ai_cores or line.ai_cores, line.memory_gb))
     cores = chip.ai_cores or cores
     templates = templates_for(family, cores, chip.memory_mb / 1024 if chip.memory_mb else memory_gb)
+    topology = product.topology or (chip.super_pod and SUPER_POD_TOPOLOGIES.get(chip.super_pod.shape))
     return Model(
         product=product.name,
         family=family,
@@ -56,8 +65,10 @@ def model_of(chip: Chip) -> Model:
         ai_cpus=line.ai_cpus,
         has_network=product.has_network,
         templates=() if product is STRANGER else templates,
+        dynamic_vnpus=bool(templates) and line.dynamic_vnpus and product.dynamic_vnpus,
         device_nodes=product.device_nodes,
         driver_files=product.driver_files,
+        topology_file=TOPOLOGY_FILE.format(topology) if topology else "",
     )
 
 

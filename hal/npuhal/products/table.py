@@ -88,6 +88,8 @@ class Product:
     ai_cores: int | None = None  # if not the family's
     has_network: bool = False
     mixed_type_name: str = ""
+    dynamic_vnpus: bool = True  # if its family has them
+    topology: str = ""  # if not the super pod's
     device_nodes: tuple[DeviceNode, ...] = _NODES
     driver_files: tuple[str, ...] = _FILES
 
@@ -100,6 +102,7 @@ class Line:
     ai_cores: int
     ai_cpus: int
     memory_gb: int
+    dynamic_vnpus: bool = False
     products: tuple[Product, ...]  # the first match wins
     otherwise: Product  # for a board in no row: the widest reach that is plausible
 
@@ -112,6 +115,9 @@ A3_BOARDS = (*range(0xB0, 0xB5), 0x81, 0x83, 0xD1, 0xD3)
 # AI cores and GB of HBM, by chip name.
 A2_CHIPS = {"910B1": (24, 64), "910B2": (24, 64), "910B2C": (24, 64), "910B4": (20, 32)}
 
+TOPOLOGY_FILE = "/usr/local/Ascend/driver/topo/950/atlas_{}.json"
+SUPER_POD_TOPOLOGIES = {0: "850_1", 1: "950_1", 2: "950_2", 3: "850_2", 4: "850_3"}  # by shape
+
 # fmt: off
 TABLE = {
     Family.ASCEND_910: Line(type_name="Ascend910", ai_cores=30, ai_cpus=14, memory_gb=32, products=(
@@ -119,7 +125,7 @@ TABLE = {
                 has_network=True),
     ), otherwise=Product("Ascend 910 board", _T, _P.RING_OF_4, _R.HOST, has_network=True)),
 
-    Family.A2: Line(type_name="Ascend910", ai_cores=20, ai_cpus=7, memory_gb=64, products=(
+    Family.A2: Line(type_name="Ascend910", ai_cores=20, ai_cpus=7, memory_gb=64, dynamic_vnpus=True, products=(
         Product("Atlas 300I A2", _I, _P.HCCS, _R.CHIP, (0x28, 0x29)),
         Product("Atlas 800I A2 without HCCS", _I, _P.HCCS, _R.CHIP, (0x33, 0x37, 0x3C), has_network=True),
         # The same boards are sold for either use, so these names are only the likelier ones.
@@ -132,7 +138,7 @@ TABLE = {
         Product("A200I A2 Box", _I, _P.HCCS, _R.HOST_IF_LINKED, (0x54,), has_network=True),
     ), otherwise=Product("Atlas A2 board", _E, _P.HCCS, _R.HOST_IF_LINKED, has_network=True)),
 
-    Family.A3: Line(type_name="Ascend910", ai_cores=24, ai_cpus=7, memory_gb=64, products=(
+    Family.A3: Line(type_name="Ascend910", ai_cores=24, ai_cpus=7, memory_gb=64, dynamic_vnpus=True, products=(
         Product("Atlas 800I A3", _I, _P.CARD, _R.MODULE_PAIR, (0xB3, 0xB4),
                 chips_per_card=2, ai_cores=20, has_network=True),
         Product("Atlas 900 A3", _T, _P.CARD, _R.MODULE_PAIR, mainboards=(0x18, 0x19),
@@ -145,8 +151,8 @@ TABLE = {
     ), otherwise=Product("Atlas A3 board", _E, _P.CARD, _R.HOST, chips_per_card=2, has_network=True)),
 
     Family.ASCEND_950: Line(type_name="npu", ai_cores=0, ai_cpus=0, memory_gb=128, products=(
-        Product("Atlas 350", _I, _P.ALONE, _R.CHIP, mainboards=(0x68,)),
-        Product("Atlas 350, linked in fours", _I, _P.RING_OF_4, _R.HOST, mainboards=(0x6C,)),
+        Product("Atlas 350", _I, _P.ALONE, _R.CHIP, mainboards=(0x68,), topology="350_1"),
+        Product("Atlas 350, linked in fours", _I, _P.RING_OF_4, _R.HOST, mainboards=(0x6C,), topology="350_3"),
     ), otherwise=Product("Ascend 950 board", _E, _P.HCCS, _R.HOST, has_network=True)),
 
     Family.ASCEND_310: Line(type_name="Ascend310", ai_cores=2, ai_cpus=0, memory_gb=8, products=(
@@ -156,7 +162,8 @@ TABLE = {
                 chips_per_card=4),
     ), otherwise=Product("Ascend 310 board", _I, _P.CARD, _R.CARD_BY_CHIP, chips_per_card=4)),
 
-    Family.ASCEND_310P: Line(type_name="Ascend310P", ai_cores=8, ai_cpus=7, memory_gb=24, products=(
+    Family.ASCEND_310P: Line(type_name="Ascend310P", ai_cores=8, ai_cpus=7, memory_gb=24,
+                             dynamic_vnpus=True, products=(
         Product("Atlas 300I Pro", _I, _P.ALONE, _R.CHIP, types=("300I Pro",),
                 mixed_type_name="Ascend310P-IPro"),
         Product("Atlas 300V Pro", _I, _P.ALONE, _R.CHIP, types=("300V Pro",),
@@ -165,7 +172,7 @@ TABLE = {
         Product("Atlas 300V", _I, _P.ALONE, _R.CHIP, (0x6E,), types=("300V",),
                 mixed_type_name="Ascend310P-V"),
         Product("Atlas 300I Duo", _I, _P.CARD, _R.CARD, (0x97, 0x99), types=("300I Duo", "300I DuoA"),
-                chips_per_card=2),
+                chips_per_card=2, dynamic_vnpus=False),
         Product("Atlas 200I SoC A1", _I, _P.ALONE, _R.NOTHING, (0x1C2,), types=("200I SoC A1",),
                 device_nodes=_SOC_NODES, driver_files=_SOC_FILES),
     ), otherwise=Product("Ascend 310P board", _I, _P.CARD, _R.CARD, chips_per_card=2)),

@@ -121,6 +121,7 @@ def _facts(chip: Chip) -> dict:
         "pod_server": pod and pod.server_index,
         "pod_device": pod and pod.device_id,
         "pod_rack": pod and pod.rack_id,
+        "pod_shape": pod and pod.shape,
         "health": None,
         "temperature": 41 + chip.id,
         "power": 935,

@@ -151,7 +151,8 @@ static int super_pod(struct chip *chip, struct spod_info *info, u32 size) {
     NEEDS(chip->pod_id != NONE);
     if (size != sizeof *info) return INVALID_PARAMETER;
     *info = (struct spod_info){.sdid = chip->pod_device, .super_pod_size = 384, .super_pod_id = chip->pod_id,
-                               .server_index = chip->pod_server, .chassis_id = HOST->v2 ? chip->pod_rack : 0};
+                               .server_index = chip->pod_server, .chassis_id = HOST->v2 ? chip->pod_rack : 0,
+                               .super_pod_type = HOST->v2 ? chip->pod_shape : 0};
     return 0;
 }
 
