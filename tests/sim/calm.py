@@ -140,4 +140,6 @@ def _may_stay_faulty(site, chip):
         or spent >= scenario.settings.reset_attempts
         or site.judge.forgetful
         or counts["reset refused"] >= REFUSALS_BEFORE_A_REST
+        # A force-deleted container that keeps its vNPU open brings refusals too.
+        or any(pod.vnpu and chip in pod.chips for pod in site.judge.ghosts)
     )

@@ -57,6 +57,7 @@ class Chaos:
         self._site.kubelet.submit(
             size=1 if scenario.mode == "static vNPUs" else self._chance.choice(sizes),
             hidden=not restarts and roll(0.3),
+            has_init=roll(0.15),
             restarts=restarts,
             opens_chips=roll(0.6),
             run_s=run_s or (None if restarts or roll(0.3) else self._chance.uniform(0.1, 3)),

@@ -127,6 +127,8 @@ class Daemon:
         if not offering.tokens:
             return Claim()
         await self._world.lag()
+        if kubelet.admitting and (chips := kubelet.admitting.chips):
+            return Claim(chips=chips, reuse=True)
         if offering.dynamic_vnpus:
             chip = self._world.chance.choice(list(self._site.chips.all))
             return Claim(chips=(chip,), template=TEMPLATES.get(len(units), ""))

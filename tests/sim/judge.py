@@ -3,7 +3,6 @@
 The judge knows what really happens, and what npud shows to the outside. It calls nothing in the core.
 """
 
-import math
 from collections import Counter
 
 from npuhal.products import template_named
@@ -30,11 +29,11 @@ class Judge:
         self.requested = Counter()  # by chip: the resets that an operator may still get
         self.spent = Counter()  # by chip: attempts since the journal began
         self.forgetful = False  # the journal was lost, or a daemon died while it could not be written
+        self.ghosts = []  # the pods that were force-deleted
         self._answers = {}  # by chip: when this daemon last asked, when it heard, and whether all was well
         self._suspect = set()  # the chips that have had a fault that a reset could cure
-        self._fenced_at = {}  # by chip: since when kubelet can give away nothing of its reset group
+        self._confirmed_at = {}  # by chip: when kubelet first told npud that its reset group is withdrawn
         self._released = False  # npud has said that it let go of the driver
-        self._ghosts = []
         self._site, self._world = site, site.world
 
     def require(self, holds, promise, detail):
@@ -42,7 +41,7 @@ class Judge:
             self._world.fail(Violation(promise, detail))
 
     def on_daemon_start(self, *, amnesia):
-        self._answers = {}
+        self._answers, self._confirmed_at = {}, {}
         self._released &= self.paused
         if amnesia:
             self.forgetful = True
@@ -65,13 +64,13 @@ class Judge:
     def on_resume(self):
         self.paused = self._released = False
 
-    def on_kubelet_list(self):
+    def on_allocatable_read(self):
         for group in self._site.chips.groups:
-            since = min(self._fenced_at.get(group[0], 0), self._world.now)
-            self._fenced_at |= dict.fromkeys(group, since if self._is_fenced(group) else math.inf)
+            if group[0] not in self._confirmed_at and self._is_fenced(group):
+                self._confirmed_at |= dict.fromkeys(group, self._world.now)
 
     def on_force_delete(self, pod):
-        self._ghosts.append(pod)
+        self.ghosts.append(pod)
 
     def on_snapshot(self, snapshot):
         if snapshot.driver_released:
@@ -83,6 +82,8 @@ class Judge:
     def _check_offers(self, snapshot):
         offered = {offer.chip for offers in snapshot.offers.values() for offer in offers if offer.healthy}
         for chip in offered:
+            for peer in self._site.chips.machine.group_of(chip) if chip in self._confirmed_at else ():
+                del self._confirmed_at[peer]
             asked_at, heard_at, sound = self._answers.get(chip, (-1, 0, True))
             real = self._site.chips[chip]
             self.require(
@@ -99,12 +100,12 @@ class Judge:
         """npud has decided. The worker's last look is a second line, which must not be needed for these."""
         site = self._site
         self.require(set(group) <= set(named), NO_USER, f"{named} are fenced, but {group} go down")
-        self.require(self._is_fenced(group), NO_NEW_USER, f"kubelet can still give away chips of {group}")
+        self._require_fence(group)
         self._require_no_container(group)
         admitting = site.kubelet.admitting
         self.require(not (admitting and self._on(admitting, group)), NO_USER, "a pod was just given a chip")
         for chip in group:
-            fenced_at = self._fenced_at.get(chip, 0)
+            fenced_at = self._confirmed_at.get(chip, 0)
             old = [pid for pid, since in site.chips[chip].processes.items() if since < fenced_at]
             self.require(not old, NO_USER, f"chip {chip} has had process {old} since before the fence")
             self.require(not site.chips[chip].static, SHARES, f"chip {chip} has static vNPUs")
@@ -182,13 +183,22 @@ class Judge:
         self.require(self._site.scenario.settings.evict != "none", ORDERS, f"{pod.name} is evicted")
 
     def _running(self):
-        return [pod for pod in (*self._site.kubelet.pods, *self._ghosts) if pod.running]
+        return [pod for pod in (*self._site.kubelet.pods, *self.ghosts) if pod.running]
 
     def _require_no_container(self, group):
         """Only its process gives away a force-deleted pod, and nothing one that has just missed the gate."""
         for pod in self._running():
             unseen = pod.deleted or (pod.ungated and self._site.chips[group[0]].locked)
             self.require(unseen or not self._on(pod, group), NO_USER, f"{pod.name} runs on chips {pod.chips}")
+
+    def _require_fence(self, group):
+        self.require(
+            group[0] in self._confirmed_at, NO_NEW_USER, f"kubelet has confirmed no fence on {group}"
+        )
+        # Kubelet's lists have no numbers, so it can confirm a fence, and then apply an older list on the
+        # way to that fence. No plugin can see that. The gate holds whoever gets a chip then.
+        holds = self._is_fenced(group) or self._site.kubelet.lags_behind
+        self.require(holds, NO_NEW_USER, f"kubelet can still give away chips of {group}")
 
     def _is_fenced(self, group):
         site = self._site

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections import deque
+from dataclasses import replace
 
 from npud.core import memory
 from npud.core.snapshot import Holder
@@ -24,7 +25,7 @@ class Kubelet:
         self.admitting = None
         self.starts = 0
         self._gated = False
-        self._allocated = {}  # pod: holder; a finished pod lingers until a List or an admission
+        self._allocated = {}  # by pod and container; a finished pod lingers until a List or an admission
         self._checkpoint = ()
         self._inbox = deque()
         self._admission = asyncio.Lock()
@@ -41,7 +42,10 @@ class Kubelet:
         self.plugin, self.healthy = None, frozenset()
         self._inbox = deque()
         self._write_checkpoint()
-        self._judge.on_kubelet_list()
+
+    @property
+    def lags_behind(self):
+        return bool(self._inbox)
 
     def receive(self, offers):
         self._inbox.append(offers)
@@ -59,7 +63,6 @@ class Kubelet:
             self._write_checkpoint()
             if healthy != self.healthy:
                 withdrawn, self.healthy = self.healthy - healthy, healthy
-                self._judge.on_kubelet_list()
                 self._world.note("withdrawn" if withdrawn else "offered", sorted(withdrawn or healthy))
 
     async def restart(self, *, blind):
@@ -81,20 +84,19 @@ class Kubelet:
     # What npud can ask.
 
     async def allocatable(self):
-        return await self._answer(lambda: self.healthy)
+        def read():
+            self._judge.on_allocatable_read()
+            return self.healthy
+
+        return await self._answer(read)
 
     async def listed(self):
         def read():
             self._forget_finished()
             return [
-                Holder(
-                    pod=memory.Pod(namespace="sim", name=pod.name),
-                    container="main",
-                    resource=pod.resource,
-                    units=pod.ids,
-                )
-                for pod in self._allocated
-                if not pod.hidden and not self.blind
+                replace(holder, pod=memory.Pod(namespace="sim", name=pod.name), listed=True)
+                for (pod, container), holder in self._allocated.items()
+                if container == "main" and not pod.hidden and not self.blind
             ]
 
         return await self._answer(read)
@@ -118,7 +120,8 @@ class Kubelet:
 
     def _forget_finished(self):
         if not self.blind:
-            self._allocated = {pod: held for pod, held in self._allocated.items() if pod in self.pods}
+            alive = [*self.pods, self.admitting]
+            self._allocated = {key: held for key, held in self._allocated.items() if key[0] in alive}
 
     def _write_checkpoint(self):
         if self.up:
@@ -146,10 +149,10 @@ class Kubelet:
         try:
             async with self._admission:
                 admitted = await self._admit(pod)
+            if admitted and pod.has_init:
+                await self._run(pod, pod.ids, self._world.chance.uniform(0.05, 0.5))
             while admitted and not pod.deleted:
-                await self._world.lag(2)  # an image pull
-                await self._pass_gate(pod)
-                await run_container(self._world, self._chips, self._judge, pod)
+                await self._run(pod, pod.main_ids, pod.run_s)
                 if not pod.restarts:
                     break
                 await self._world.wait(0.1, 1.5)
@@ -157,6 +160,11 @@ class Kubelet:
             if pod in self.pods:
                 self.pods.remove(pod)
                 self._world.note("pod gone", pod.name)
+
+    async def _run(self, pod, ids, run_s):
+        await self._world.lag(2)  # an image pull
+        await self._pass_gate(pod, ids)
+        await run_container(self._world, self._chips, self._judge, pod, run_s)
 
     async def _admit(self, pod):
         """The healthy ids are read once. Nothing looks at them again, however long the rest takes."""
@@ -175,32 +183,48 @@ class Kubelet:
             await self._world.lag(2)
             ids = await plugin.call(plugin.admission.prefer, pod.resource, free, [], pod.size)
             ids = self._world.chance.sample(free, pod.size) if self._world.roll(0.1) else ids
-            await self._world.lag(1)
-            asked_at = self._world.now
-            try:
-                handout = await plugin.call(plugin.admission.allocate, pod.resource, ids)
-            finally:
-                self._judge.on_answered(asked_at)
+            handout = await self._allocate(plugin, pod, ids)
             pod.ids, pod.chips, pod.vnpu = frozenset(ids), tuple(c.id for c in handout.chips), handout.vnpu
             self._judge.on_allocated(pod)
             self._world.note("allocated", pod.name, sorted(ids), pod.chips, pod.vnpu and pod.vnpu.id)
-            await self._world.lag(1)
+            await self._record(pod, "init" if pod.has_init else "main", ids, starts)
+            if pod.has_init:
+                ids = ids[: self._world.chance.choice([1, len(ids)])] if len(pod.chips) == 1 else ids
+                await self._allocate(plugin, pod, ids)
+                self._world.note("allocated again", pod.name, sorted(ids))
+                await self._record(pod, "main", ids, starts)
         except (NotAdmitted, ConnectionError) as error:
             self._judge.on_rejected(pod, error)
             self._world.note("rejected", pod.name, error)
             return False
         finally:
             self.admitting = None
-        if self.starts != starts:
-            return False
+        pod.main_ids = frozenset(ids)
         self.pods.append(pod)
-        self._allocated[pod] = Holder(
-            pod=memory.Pod(uid=pod.uid), container="main", resource=pod.resource, units=pod.ids, listed=False
-        )
-        self._write_checkpoint()
         return True
 
-    async def _pass_gate(self, pod):
+    async def _allocate(self, plugin, pod, ids):
+        await self._world.lag(1)
+        asked_at = self._world.now
+        try:
+            return await plugin.call(plugin.admission.allocate, pod.resource, ids)
+        finally:
+            self._judge.on_answered(asked_at)
+
+    async def _record(self, pod, container, ids, starts):
+        await self._world.lag(1)
+        if self.starts != starts:
+            raise ConnectionError("kubelet has restarted")
+        self._allocated[pod, container] = Holder(
+            pod=memory.Pod(uid=pod.uid),
+            container=container,
+            resource=pod.resource,
+            units=frozenset(ids),
+            listed=False,
+        )
+        self._write_checkpoint()
+
+    async def _pass_gate(self, pod, ids):
         pod.waiting, pod.first_waited_at = True, self._world.now
         while True:
             plugin = self.plugin
@@ -211,7 +235,7 @@ class Kubelet:
                 try:
                     self._world.note("at the gate", pod.name)
                     async with asyncio.timeout(GATE_CALL_S):
-                        await plugin.call(plugin.admission.pass_gate, sorted(pod.ids))
+                        await plugin.call(plugin.admission.pass_gate, sorted(ids))
                     pod.ungated = False
                     break
                 except (NotAdmitted, ConnectionError, TimeoutError) as error:

@@ -11,11 +11,13 @@ class Pod:
     name: str
     size: int
     hidden: bool = False  # only an init container has the devices, so the list never shows them
+    has_init: bool = False  # an init container runs first, and the main one reuses some of its ids
     restarts: bool = False
     opens_chips: bool = True  # an idle notebook, say, holds a chip and has no process on it
     run_s: float | None = None
     resource: str = ""
     ids: frozenset = frozenset()
+    main_ids: frozenset = frozenset()
     chips: tuple = ()
     vnpu: object = None
     running: bool = False  # from the moment that the gate lets it through
@@ -35,7 +37,7 @@ class Pod:
             self.stop.set_result(None)
 
 
-async def run_container(world, chips, judge, pod):
+async def run_container(world, chips, judge, pod, run_s):
     """From the gate to the container's end. One that finds its chip broken soon crashes."""
     pod.running, pod.stop, pid = True, world.loop.create_future(), world.chance.getrandbits(20)
     judge.on_start(pod)
@@ -49,7 +51,7 @@ async def run_container(world, chips, judge, pod):
                 if not chips[chip].down:
                     chips[chip].processes[pid] = world.now
         broken = pod.restarts and any(WITHDRAWING.intersection(chips[chip].faults) for chip in pod.chips)
-        await asyncio.wait([pod.stop], timeout=world.chance.uniform(0.1, 1) if broken else pod.run_s)
+        await asyncio.wait([pod.stop], timeout=world.chance.uniform(0.1, 1) if broken else run_s)
     finally:
         pod.running = False
         for chip in pod.chips:

@@ -9,6 +9,7 @@ from npud.core.hardware import foreign_vnpus
 from npud.core.memory import Binding, Chips, Pod
 from npud.core.state import State
 from npud.core.templates import Wish, choose_template
+from npud.core.usage import GRANT_LIFE_S
 from npud.core.words import chips_phrase
 from npuhal.model import PhysicalId
 from npuhal.products import template_named, vnpu_ids
@@ -46,6 +47,20 @@ def bind(
         raise CannotBind(f"{NO_ROOM}: no chip has {len(units)} free AI cores, and a vNPU cannot span chips")
     name = _template(state, chips[0], units, template, wish)
     return Binding(units=tuple(units), chips=chips, pod=pod, vnpu_id=_free_id(state, chips[0]), template=name)
+
+
+def is_same_pod(state: State, earlier: Binding, units: Sequence[str], *, asked_at: float) -> bool:
+    """Whether an Allocate for ids of `earlier` is for a later container of its pod, or for a new pod."""
+    if state.kubelet.usage_at >= asked_at:
+        # Kubelet gives held ids again only to a later container of the same pod.
+        return any(not tenant.holder.units.isdisjoint(units) for tenant in state.tenancy.tenants)
+    if len(units) == len(earlier.units):
+        return True  # the same room is right for either
+    if asked_at < earlier.at + GRANT_LIFE_S:
+        raise CannotBind(
+            f"{CREATION_FAILED}: kubelet does not say whether these AI cores' last pod has ended"
+        )
+    return False
 
 
 def room_on(state: State, chip: PhysicalId, *, freed: Collection[str] = ()) -> tuple[int, int | None]:

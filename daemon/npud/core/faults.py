@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import replace
 
+from npud.core.copying import replace
 from npud.core.memory import Escalation, Fault, Record, Rule
 from npud.core.moment import Moment
 from npud.core.policy import Policy, code_text

@@ -11,10 +11,10 @@ def misfit(state: State) -> str:
     offering = state.settings.offering
     for chip in state.hardware.chips.values():
         model, name = state.hardware.layout.models[chip.id], f"chip {chip.id}"
-        if offering.dynamic_vnpus and not model.templates:
+        if offering.dynamic_vnpus and not model.dynamic_vnpus:
             return (
-                f"-presetVirtualDevice=false needs chips that can be cut into vNPUs, and {name} "
-                f"({model.product}) cannot. Drop the flag on this node."
+                f"-presetVirtualDevice=false needs a 310P other than the 300I Duo, an A2 or an A3, and "
+                f"{name} is on an {model.product}. Drop the flag on this node."
             )
         if offering.mixed_cards and not model.mixed_type_name:
             return (

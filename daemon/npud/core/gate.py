@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from npud.core.copying import replace
 from npud.core.idleness import is_fresh
 from npud.core.memory import Episode, Phase
 from npud.core.moment import Moment
@@ -36,14 +35,13 @@ def keep_gate(state: State, at: Moment) -> State:
     if not state.calls:
         return state
     judged = {number: replace(call, reason=_hold(state, call, at)) for number, call in state.calls.items()}
-    passed = {number: call.units for number, call in judged.items() if not call.reason}
     # A twin of a call that passes must not go on excusing the container.
-    numbers = [number for number, call in judged.items() if call.units in passed.values()]
+    passed = {call.units for call in judged.values() if not call.reason}
     return replace(
         state,
-        calls={number: call for number, call in judged.items() if number not in numbers},
-        waits={units: wait for units, wait in state.waits.items() if units not in passed.values()},
-        kubelet=replace(state.kubelet, unstarted=state.kubelet.unstarted.difference(*passed.values())),
+        calls={number: call for number, call in judged.items() if call.units not in passed},
+        waits={units: wait for units, wait in state.waits.items() if units not in passed},
+        kubelet=replace(state.kubelet, unstarted=state.kubelet.unstarted.difference(*passed)),
     )
 
 

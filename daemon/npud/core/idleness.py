@@ -93,16 +93,21 @@ def _on_chip(state: State, chip: PhysicalId) -> Iterator[Blocker]:
 
 def excused_holders(state: State) -> frozenset[Holder]:
     """The containers that cannot be running, because they or their pod wait at the gate."""
-    excused: set[Holder] = set()
-    for units in {call.units for call in state.calls.values()}:
-        pods = {t.holder.pod for t in state.tenancy.tenants if t.holder.units == units}
-        if len(pods) == 1:
-            excused.update(
-                tenant.holder
-                for tenant in state.tenancy.tenants
-                if tenant.holder.pod in pods and _stands_still(state, tenant, units)
-            )
-    return frozenset(excused)
+    if not state.calls:
+        return frozenset()
+    by_units: dict[frozenset[str], set[Pod]] = {}
+    by_pod: dict[Pod, list[Tenant]] = {}
+    for tenant in state.tenancy.tenants:
+        by_units.setdefault(tenant.holder.units, set()).add(tenant.holder.pod)
+        by_pod.setdefault(tenant.holder.pod, []).append(tenant)
+    return frozenset(
+        tenant.holder
+        for call in state.calls.values()
+        if len(pods := by_units.get(call.units, ())) == 1
+        for pod in pods
+        for tenant in by_pod[pod]
+        if _stands_still(state, tenant, call.units)
+    )
 
 
 def _stands_still(state: State, tenant: Tenant, waiting: frozenset[str]) -> bool:

@@ -91,6 +91,7 @@ class ReleaseDriver:
 @dataclass(frozen=True)
 class ReadUsage:
     confirm: bool = field(compare=False)  # ask what is allocatable too
+    thorough: bool = field(default=False, compare=False)  # an Allocate must know which pods have gone
 
 
 @dataclass(frozen=True)
@@ -185,7 +186,8 @@ def _usage(state: State, at: Moment) -> Want:
     ):
         every_s = 0.1
     unasked = state.kubelet.too_old is None and state.settings.hot_reset is not HotReset.OFF
-    return Want(ReadUsage(confirm=bool(waiting) or unasked), every_s, max(moments))
+    thorough = state.kubelet.wanted_at > state.kubelet.usage_at
+    return Want(ReadUsage(bool(waiting) or unasked, thorough), every_s, max(moments))
 
 
 def _asks_afresh(state: State, episode: Episode) -> float:

@@ -142,6 +142,7 @@ class Slice:
     id: int
     template: str
     orphaned_at: float | None = None
+    doubtful: bool = False  # a call to create it failed or was cut off, and may yet take effect
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,6 +20,7 @@ from npud.core.orders import (
 )
 from npud.core.policy import Level
 from npud.core.recovery import start_drain
+from npud.core.slices import with_doubts
 from npud.core.state import State
 from npud.core.words import chips_are, chips_phrase, printable, sentence
 from npuhal.model import PhysicalId
@@ -83,6 +84,7 @@ def _with_pauses(state: State, pauses: Marks, now: float) -> State:
     # The driver may be another one afterwards, so all that it said is void.
     idle = [chip for chip in state.hardware.chips if not state.is_down(chip)]
     state = replace(state.without_readings(idle, now), inventory_at=None, driver_released=False)
+    state = replace(state, memory=with_doubts(state.memory))
     return state if pauses else state.with_returns(idle, "The pause is over, and the health check passed.")
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from npud.core.binding import room_on
+from npud.core.copying import replace
 from npud.core.explain import Verdict, chip_verdict, episode_verdict
 from npud.core.idleness import blockers
 from npud.core.memory import Chips, Notice, Topic
@@ -69,7 +69,8 @@ def _tenants(state: State) -> tuple[Tenant, ...]:
     if not waiting:
         return state.tenancy.tenants
     return tuple(
-        replace(tenant, waiting=waiting.get(tenant.holder.units, "")) for tenant in state.tenancy.tenants
+        replace(tenant, waiting=reason) if (reason := waiting.get(tenant.holder.units)) else tenant
+        for tenant in state.tenancy.tenants
     )
 
 

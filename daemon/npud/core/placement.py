@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from npud.core.binding import room_on
+from npud.core.slices import creation_failed
 from npud.core.state import State
 from npud.core.templates import Wish, choose_template
 from npuhal.model import PhysicalId
@@ -33,7 +34,9 @@ def preferred_units(
         )
 
     near = {standing[unit] for unit in required if unit in standing}
-    chosen = [*required, *pick(free, state.hardware.layout.groups, size - len(required), near, takes_a_vnpu)]
+    shunned = {chip for chip in free if state.reading(chip).error or creation_failed(state, chip)}
+    groups = state.hardware.layout.groups
+    chosen = [*required, *pick(free, groups, size - len(required), near, takes_a_vnpu, shunned)]
     return [*chosen, *sorted(offered.difference(chosen))][: max(size, len(required))]
 
 
@@ -43,6 +46,7 @@ def pick(
     size: int,
     near: Collection[PhysicalId] = (),
     suits: Callable[[PhysicalId], bool] = lambda _: True,
+    shunned: Collection[PhysicalId] = (),
 ) -> list[str]:
     """Best fit: one chip if it can, else one group, else as few groups as it can."""
     if size <= 0:
@@ -54,6 +58,7 @@ def pick(
         return not any(chip in near for chip in group)
 
     if chips := [chip for chip in free if len(free[chip]) >= size and suits(chip)]:
+        chips = [chip for chip in chips if chip in near or chip not in shunned] or chips
         chip = min(chips, key=lambda c: (c not in near, far(group_of[c]), len(free[c]), room[group_of[c]], c))
         return list(free[chip][:size])
     if fitting := [group for group in groups if room[group] >= size]:

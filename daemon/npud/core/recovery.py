@@ -12,8 +12,7 @@ container at the gate, that came before it; and the gate holds whatever comes af
 
 from __future__ import annotations
 
-from dataclasses import replace
-
+from npud.core.copying import replace
 from npud.core.idleness import blockers, fence_holds, is_fresh, is_idle
 from npud.core.memory import Attempt, Chips, Episode, Notice, Phase, Topic
 from npud.core.moment import Moment

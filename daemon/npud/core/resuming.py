@@ -8,11 +8,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from npud.core.memory import Episode, Memory, Phase, Record
+from npud.core.slices import with_doubts
 
 
 def resumed(memory: Memory, now: float) -> Memory:
     return replace(
-        memory,
+        with_doubts(memory),
         records={chip: _record(record, now) for chip, record in memory.records.items()},
         episodes=tuple(_episode(episode, now) for episode in memory.episodes),
         attempts=tuple(

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from npud.core.hardware import is_shared
-from npud.core.memory import Slice
+from npud.core.memory import Memory, Slice
 from npud.core.moment import Moment
 from npud.core.observations import Failure, VnpusRead
 from npud.core.state import State
@@ -35,6 +35,25 @@ def tend_slices(state: State, at: Moment) -> State:
     return state.remembering(slices=tuple(kept))
 
 
+def with_doubts(memory: Memory, only: PhysicalId | None = None) -> Memory:
+    """For when creations may have been left in flight, on one chip or on all."""
+    chips = memory.inventory.chips if memory.inventory else ()
+    made = {(chip.id, vnpu.id) for chip in chips for vnpu in chip.vnpus}
+    return replace(
+        memory,
+        slices=tuple(
+            replace(piece, doubtful=True)
+            if only in (None, piece.chip) and (piece.chip, piece.id) not in made
+            else piece
+            for piece in memory.slices
+        ),
+    )
+
+
+def creation_failed(state: State, chip: PhysicalId) -> bool:
+    return any(p.chip == chip and p.doubtful and not exists(state, p) for p in state.memory.slices)
+
+
 def exists(state: State, piece: Slice) -> bool:
     chip = state.hardware.chips.get(piece.chip)
     return chip is not None and any((v.id, v.template) == (piece.id, piece.template) for v in chip.vnpus)
@@ -56,6 +75,10 @@ def on_vnpus(state: State, read: VnpusRead) -> State:
     inventory = state.memory.inventory
     if inventory is None or read.chip not in state.hardware.chips:
         return state
+    if read.error:
+        state = replace(state, memory=with_doubts(state.memory, read.chip))
+    if state.is_down(read.chip):
+        return state  # the reset takes away all that this answer shows
     if isinstance(read.result, Failure):
         known = read.result if read.result.unsupported else state.reading(read.chip).vnpus_read
         return state.with_reading(
@@ -64,9 +87,8 @@ def on_vnpus(state: State, read: VnpusRead) -> State:
     state = state.with_reading(read.chip, vnpus_read=True, vnpu_error=printable(read.error))
     if read.destroyed:
         gone = [p for p in state.memory.slices if p.chip == read.chip and p.id in read.destroyed]
-        state = state.remembering(
-            slices=tuple(p for p in state.memory.slices if p not in gone or p.orphaned_at is None)
-        )
+        over = [p for p in gone if p.orphaned_at is not None and not p.doubtful]
+        state = state.remembering(slices=tuple(p for p in state.memory.slices if p not in over))
     if read.result == state.hardware.chips[read.chip].vnpus:
         return state
     chips = tuple(replace(c, vnpus=read.result) if c.id == read.chip else c for c in inventory.chips)
@@ -94,7 +116,7 @@ def unprepared(state: State, units: Collection[str]) -> str:
         for piece in state.memory.slices:
             if binding is None or piece.chip != chip:
                 continue
-            if piece.id == binding.vnpu_id and not exists(state, piece):
+            if piece.id == binding.vnpu_id and not (reading.vnpus_read and exists(state, piece)):
                 return f"vNPU {piece.id} is not yet created on chip {chip}"
             if binding.vnpu_id is None and exists(state, piece):
                 return f"vNPU {piece.id} of an earlier pod is still on chip {chip}"

@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
+from npud.core.copying import replace
 from npud.core.hardware import NO_HARDWARE, Hardware, hardware_of
 from npud.core.memory import Binding, Chips, Episode, Memory, Notice, Pod, Record, Topic
 from npud.core.observations import Failure, Usage

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from npud.core import faults, gate, obedience, readings, recovery, slices, usage
 from npud.core import observations as seen
 from npud.core.booting import follow_boots
+from npud.core.copying import replace
+from npud.core.fitness import misfit
 from npud.core.jobs import Want, wants
 from npud.core.memory import Attempt, Memory, Notice, Topic
 from npud.core.moment import Moment
@@ -148,7 +150,7 @@ def decide(state: State, now: float) -> Decision:
     state = recovery.recover(state, at)
     # After recovery, so that a container is either held for a reset or counted as running by the next.
     state = gate.keep_gate(state, at)
-    if not state.ready and _first_check_is_done(state, at):
+    if not state.ready and _first_check_is_done(state, at) and not misfit(state):
         state = replace(state, ready=True)
     state = state.with_problem("kubelet", _kubelet_problem(state), now)
     state, snapshot, notices = draw(state, at)

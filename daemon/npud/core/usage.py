@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
+from npud.core.copying import replace
 from npud.core.memory import Binding, Pod, Slice
 from npud.core.observations import Failure, Granted, Registration, UsageRead
 from npud.core.snapshot import Holder

@@ -68,11 +68,11 @@ class Admission:
 
     async def _allocate_bound(self, resource: str, ids: Sequence[str]) -> Handout:
         node = self._node
-        dynamic = node.state.settings.offering.dynamic_vnpus
+        dynamic, asked_at = node.state.settings.offering.dynamic_vnpus, node.now()
         if dynamic:
             await self._refresh_usage()
         claim = await self._claim(resource, ids, _binding_of(node.state, ids))
-        binding = self._bind(resource, ids, claim)
+        binding = self._bind(resource, ids, claim, asked_at)
         hardware = node.state.hardware
         node.submit(Granted(frozenset(ids), binding))
         await node.saved(JOURNAL_S)
@@ -82,15 +82,16 @@ class Admission:
         vnpu = vnpu_behind(hardware, dict.fromkeys(ids, binding), ids)
         return Handout.of(hardware, chips, vnpu, claim)
 
-    def _bind(self, resource: str, ids: Sequence[str], claim: Claim) -> Binding:
+    def _bind(self, resource: str, ids: Sequence[str], claim: Claim, asked_at: float) -> Binding:
         state = self._node.state
         _known_units(state, resource, ids)  # the hardware may have changed during the claim
         earlier = _binding_of(state, ids)
-        # Kubelet gives held ids again only to a later container of the same pod.
-        same_pod = earlier and state.settings.offering.dynamic_vnpus and claim.pod is None is earlier.pod
-        if earlier and (claim.reuse or same_pod):
+        if earlier and claim.reuse:
             return earlier
+        nameless = state.settings.offering.dynamic_vnpus and claim.pod is None and not claim.chips
         try:
+            if earlier and nameless and binder.is_same_pod(state, earlier, ids, asked_at=asked_at):
+                return earlier
             return binder.bind(
                 state, ids, named=claim.chips, template=claim.template, wish=claim.wish, pod=claim.pod
             )

@@ -51,8 +51,9 @@ class Runner:
         match job:
             case jobs.ReadHealth(chip):
                 return seen.HealthRead(chip, now, await attempt(driver.health(chip)))
-            case jobs.ReadUsage(confirm):
-                return seen.UsageRead(now, await self._usage.read(self._is_ours, now, confirm=confirm))
+            case jobs.ReadUsage(confirm, thorough):
+                usage = await self._usage.read(self._is_ours, now, confirm=confirm, thorough=thorough)
+                return seen.UsageRead(now, usage)
             case jobs.ReadProcesses(chip):
                 return seen.ProcessesRead(chip, now, await attempt(driver.processes(chip)))
             case jobs.ReadNetwork(chip):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,14 @@ from npud.core.jobs import Job, Query, ReleaseDriver, Want
 
 # A periodic job may start this much early, so that polls share one wake-up.
 EARLY_SHARE, MAX_EARLY_S = 0.1, 0.5
+
+
+@dataclass
+class _Run:
+    """The latest run of one job."""
+
+    started_at: float | None = None
+    task: asyncio.Task[None] | None = None  # until it ends
 
 
 class Schedule:
@@ -22,47 +31,52 @@ class Schedule:
     ) -> None:
         self._perform = perform
         self._on_end = on_end
-        self._wants: Sequence[Want] = ()
-        self._started: dict[Job, float] = {}
-        self._running: dict[Job, asyncio.Task[None]] = {}
+        self._wanted: list[tuple[Want, _Run]] = []
+        self._runs: dict[Job, _Run] = {}
+        self._release = _Run()
 
     def want(self, wants: Sequence[Want]) -> None:
-        self._wants = wants
-        kept = {want.job for want in wants}.union(self._running)
-        self._started = {job: at for job, at in self._started.items() if job in kept}
+        runs = self._runs
+        self._wanted = [(want, runs.get(want.job) or runs.setdefault(want.job, _Run())) for want in wants]
+        kept = {id(run) for _, run in self._wanted}
+        for job in [job for job, run in runs.items() if not run.task and id(run) not in kept]:
+            del runs[job]
 
     def launch(self, now: float) -> float:
         """Returns when the next job is due."""
         next_at = math.inf
-        for want in self._wants:
-            if want.job in self._running:
+        for want, run in self._wanted:
+            # A pause that ends and begins again must not take the first release for its own.
+            if run.task or (self._release.task and isinstance(want.job, Query)):
                 continue
-            last_started = self._started.get(want.job)
-            due_at = want.due_at(last_started)
-            early_s = 0 if last_started is None else min((due_at - last_started) * EARLY_SHARE, MAX_EARLY_S)
+            due_at = want.due_at(run.started_at)
+            early_s = (
+                0 if run.started_at is None else min((due_at - run.started_at) * EARLY_SHARE, MAX_EARLY_S)
+            )
             if due_at - early_s <= now:
-                self._start(want.job, now)
-            else:
-                next_at = min(next_at, due_at)
+                self._start(want.job, run, now)
+            elif due_at < next_at:
+                next_at = due_at
         return next_at
 
     async def stop(self) -> None:
-        self._wants = ()
-        tasks = list(self._running.values())
+        self._wanted = []
+        tasks = [run.task for run in self._runs.values() if run.task]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _start(self, job: Job, now: float) -> None:
+    def _start(self, job: Job, run: _Run, now: float) -> None:
         if isinstance(job, ReleaseDriver):
+            self._release = run
             # Any of these would load the library again.
-            for other, task in self._running.items():
-                if isinstance(other, Query):
-                    task.cancel()
-        self._started[job] = now
-        self._running[job] = asyncio.create_task(self._perform(job, now), name=type(job).__name__)
-        self._running[job].add_done_callback(partial(self._ended, job))
+            for other, other_run in self._runs.items():
+                if other_run.task and isinstance(other, Query):
+                    other_run.task.cancel()
+        run.started_at = now
+        run.task = asyncio.create_task(self._perform(job, now), name=type(job).__name__)
+        run.task.add_done_callback(partial(self._ended, run))
 
-    def _ended(self, job: Job, task: asyncio.Task[None]) -> None:
-        del self._running[job]
+    def _ended(self, run: _Run, task: asyncio.Task[None]) -> None:
+        run.task = None
         self._on_end(None if task.cancelled() else task.exception())

@@ -18,7 +18,9 @@ class UsageReader:
         self._doubted: frozenset[str] = frozenset()
         self._refresh_at = 0.0
 
-    async def read(self, is_ours: Callable[[str], bool], now: float, *, confirm: bool) -> Usage | Failure:
+    async def read(
+        self, is_ours: Callable[[str], bool], now: float, *, confirm: bool, thorough: bool = False
+    ) -> Usage | Failure:
         """The order matters: whoever got a chip before kubelet applied the fence is in a later answer."""
 
         def ours(holders: Iterable[Holder]) -> list[Holder]:
@@ -30,7 +32,7 @@ class UsageReader:
             holders = join_holders(listed, ours(await self._kubelet.recorded()))
             # A finished pod lingers in the checkpoint until a List is followed by a new device list.
             doubted = frozenset(holder.pod.uid for holder in holders if not holder.pod.name)
-            if doubted and (not doubted <= self._doubted or now >= self._refresh_at):
+            if doubted and (thorough or not doubted <= self._doubted or now >= self._refresh_at):
                 self._doubted, self._refresh_at = doubted, now + REFRESH_GAP_S
                 await self._kubelet.refresh()
                 holders = join_holders(listed, ours(await self._kubelet.recorded()))
