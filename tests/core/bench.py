@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from npud.core import jobs, step
 from npud.core import observations as seen
 from npud.core.memory import Memory, Pod
@@ -203,3 +205,8 @@ class Bench:
 
 def event(chip, code, assertion, severity=Severity.CRITICAL):
     return FaultEvent(chip=chip, code=code, assertion=assertion, severity=severity)
+
+
+def table(names, cases):
+    """Parametrizes a test by a dict from each case's title to its arguments."""
+    return pytest.mark.parametrize(names, cases.values(), ids=list(cases))
