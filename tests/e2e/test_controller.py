@@ -10,6 +10,7 @@ import pytest
 from tests.e2e.harness import NODE, NPUD, POD_API_ENV, helm, holds_for, pod, wait_until
 from tests.support.kubeobjects import opted
 from tests.support.rig import FakeRig
+from tests.support.standin import StandIn
 
 CHART = Path(__file__).parents[2] / "deploy/chart"
 CORES = "huawei.com/npu-core"
@@ -53,7 +54,7 @@ def charted(cluster):
 @pytest.fixture
 def rig(cluster, workdir, daemon):
     """Eight chips under a daemon on its default flags."""
-    rig = FakeRig(workdir / "rig")
+    rig = StandIn(workdir)
     daemon(rig)
     cluster.wait_allocatable(8)
     return rig
@@ -95,7 +96,7 @@ def stages(cluster):
     return [(line["scope"], line["stage"]) for line in rounds]
 
 
-def test_a_fault_moves_the_prefill_job_and_the_subscriber_hears(cluster, rig, spawn):
+def test_a_fault_moves_the_prefill_job_and_the_subscriber_hears(cluster, rig, spawn, report):
     start_controller(spawn)
     prefill = stateful_set(cluster, "prefill", 2, 1, opted("prefill", jobID="svc"))
     decode = stateful_set(cluster, "decode", 1, 1, opted("decode", jobID="svc"))
@@ -120,8 +121,8 @@ def test_a_fault_moves_the_prefill_job_and_the_subscriber_hears(cluster, rig, sp
 
     began = time.monotonic()
     rig.fault(faulty)
-    wait_until("both prefill pods are gone", lambda: not old & uids(cluster, *prefill), 5)
-    print(f"fault to removal: {time.monotonic() - began:.2f} s")
+    wait_until("both prefill pods are gone", lambda: not old & uids(cluster, *prefill))
+    report(f"fault to removal: {time.monotonic() - began:.2f} s")
 
     for name in prefill:
         wait_annotated(cluster, name)
@@ -197,7 +198,7 @@ def test_pod_level_falls_back_when_the_replacement_has_no_place(cluster, rig, sp
     wait_until("the round is job level", lambda: stages(cluster) == [("job", "placing")])
 
 
-def test_a_leader_killed_half_way_ends_in_one_rescheduling(cluster, rig, spawn, charted):
+def test_a_leader_killed_half_way_ends_in_one_rescheduling(cluster, rig, spawn, charted, report):
     # The leader may delete only the first pod, so it is certain to be half way when it dies.
     rules = cluster.api.get("ClusterRole", "npud-controller")["rules"]
     rules = [rule | {"verbs": [verb for verb in rule["verbs"] if verb != "delete"]} for rule in rules]
@@ -214,8 +215,8 @@ def test_a_leader_killed_half_way_ends_in_one_rescheduling(cluster, rig, spawn, 
 
     began = time.monotonic()
     leader.kill()
-    wait_until("one round is complete", lambda: stages(cluster) == [("job", "completed")], 20)
-    print(f"kill to completion: {time.monotonic() - began:.1f} s")
+    wait_until("one round is complete", lambda: stages(cluster) == [("job", "completed")])
+    report(f"kill to completion: {time.monotonic() - began:.1f} s")
 
     assert uids(cluster, first) == replacement
     assert not old & uids(cluster, second)

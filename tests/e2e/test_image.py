@@ -71,6 +71,7 @@ def test_the_manifest_recovers_a_chip_under_its_own_account(image, bundle, clust
     assert cluster.api.get("ConfigMap", f"mindx-dl-deviceinfo-{NODE}", SYSTEM)
     assert not re.search(r"(?i)forbid|traceback|read-only", cluster.pod_log(name, SYSTEM))
     assert json.loads(npud("status", "--json"))["problems"] == []
+    assert "FAIL" not in npud("doctor", "--host-root=/host")
     assert "could not create" not in cluster.pod_exec(name, "sh", "-c", TRACE_IMPORTS, namespace=SYSTEM)
 
     # The state is on the host, so a cordon outlives the pod.

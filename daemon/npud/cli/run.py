@@ -159,9 +159,11 @@ class _Daemon:
         node, options = self._node, self._options
         for note in options.notes:
             log.warning("%s", note)
-        await node.until(lambda state: state.inventory_at is not None, None)
-        if error := misfit(node.state):
-            raise UserError(error)
+        await node.until(
+            lambda state: state.inventory_at is not None and (state.ready or misfit(state)), None
+        )
+        if not node.state.ready:
+            raise UserError(misfit(node.state))
         log.info("%s", _greeting(node.snapshot, self._spec, options))
 
     async def _run_cluster_side(self) -> None:

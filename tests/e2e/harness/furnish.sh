@@ -28,7 +28,8 @@ mkdir /run/dev/{pts,shm}
 mount -t devpts -o newinstance,ptmxmode=666 devpts /run/dev/pts
 ln -s pts/ptmx /run/dev/ptmx
 mkfifo /run/dev/kmsg
-(sleep infinity <>/run/dev/kmsg >/dev/null 2>&1 &)
+# kubelet blocks on it unless it has a writer, which must open it before the directory moves.
+(sleep infinity >/dev/null 2>&1 &) 3<>/run/dev/kmsg
 mount --move /run/dev /dev
 
 # kubelet writes these machine-wide settings at start, so it gets private copies.

@@ -131,7 +131,10 @@ class Script:
         own, reading = self.store.read().chip(chip.id), self._reading(chip)
         match topic:
             case "board" if self.family is Family.ASCEND_950:
-                return layouts.chip_board(self.family, chip) + pairs(("Serial Number", chip.serial))
+                more = pairs(
+                    ("Serial Number", chip.serial), ("Main Board ID", layouts.hexadecimal(chip.mainboard_id))
+                )
+                return layouts.chip_board(self.family, chip) + more
             case "board":
                 return layouts.chip_board(self.family, chip)
             case "health":
