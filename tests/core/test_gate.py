@@ -179,3 +179,15 @@ def test_after_a_lost_journal_a_container_waits_until_its_chip_answers():
     )
     bench.mend()
     assert bench.held(1) is None
+
+
+def test_nobody_is_excused_for_ids_that_two_pods_hold():
+    """A call names only ids, so it may be either pod's."""
+    bench = Bench()
+    bench.hold("old", bench.units(1), listed=False)
+    bench.admit("new", 1)
+    bench.fault(1)
+    bench.knock(1)
+    assert bench.resets == []
+    bench.end("old")
+    assert len(bench.resets) == 1

@@ -157,3 +157,13 @@ def test_the_last_holder_in_the_checkpoint_does_not_stand_for_a_new_grant():
     bench.fault(1)
     bench.end("old")
     assert bench.resets == []
+
+
+def test_a_fence_that_falls_at_the_last_moment_stops_the_reset():
+    bench = Bench()
+    bench.answer(Save, None)
+    bench.fault(1)
+    bench.answers.clear()
+    usage(Usage((), bench.units(3)))(bench)
+    bench.settle()
+    assert (bench.resets, bench.domain(1).phase) == ([], Phase.DRAINING)

@@ -2,14 +2,26 @@
 
 from dataclasses import replace
 
-from npud.core.jobs import EvictPod, ReadBoot, ReadHealth, ReadUsage, ResetDomain, Save, SaveLogs
+from npud.core.jobs import (
+    EvictPod,
+    ReadBoot,
+    ReadHealth,
+    ReadInventory,
+    ReadUsage,
+    ResetDomain,
+    Save,
+    SaveLogs,
+)
 from npud.core.memory import Attempt, Phase, Topic
 from npud.core.observations import (
     BootRead,
     EvictionEnded,
     Failure,
+    HealthRead,
+    InventoryRead,
     LogsSaved,
     NodeRead,
+    Registration,
     ResetEnded,
     Saved,
     Usage,
@@ -19,7 +31,7 @@ from npud.core.orders import Reset
 from npud.core.settings import Evict, HotReset
 from npud.core.snapshot import Status
 from npuhal.layout import Use
-from npuhal.model import BackendName, Vnpu
+from npuhal.model import BackendName, Health, Severity, Vnpu
 from tests.core.bench import DAY, HOUR, MINUTE, SEPARATE, START, Bench, table
 
 RING = {0, 1, 2, 3}
@@ -208,6 +220,32 @@ def test_the_ring_returns_only_when_every_chip(job):
     assert bench.withdrawn() == set()
 
 
+LATE_ANSWERS = {
+    "booted": (ReadBoot, BootRead(3, START, booted=True, locked=False)),
+    "healthy": (ReadHealth, HealthRead(3, START, Health(Severity.OK))),
+}
+
+
+@table(("job", "answer"), LATE_ANSWERS)
+def test_an_answer_to_a_question_from_before_the_reset_proves_nothing(job, answer):
+    bench = Bench()
+    bench.answer(job, None, chip=3)
+    bench.fault(1)
+    bench.tell(answer)
+    assert (len(bench.resets), bench.withdrawn()) == (1, RING)
+
+
+def test_an_orphaned_reset_worker_keeps_its_chips_fenced_though_the_journal_knows_nothing():
+    bench = Bench()
+    inventory = bench.journal.inventory
+    bench.answer(ReadInventory, lambda job, now: InventoryRead(now, inventory, locked=frozenset(RING)))
+    bench.answer(ReadBoot, lambda job, now: BootRead(job.chip, now, booted=True, locked=True))
+    bench.restart()
+    assert bench.withdrawn() == RING
+    bench.mend()
+    assert (bench.withdrawn(), bench.resets, bench.domain(1).attempts_left) == (set(), [], 2)
+
+
 def test_a_chip_that_misses_the_boot_deadline_stays_out_alone():
     bench = Bench()
     bench.answer(ReadBoot, None, chip=3)
@@ -314,6 +352,19 @@ def test_no_eviction(arrange):
     arrange(bench)
     bench.wait(MINUTE)
     assert bench.evictions == []
+
+
+def test_eviction_stops_when_kubelet_restarts_until_it_has_the_fence_again():
+    bench = Bench(evict=Evict.FAULTY)
+    bench.admit("victim", 1)
+    bench.answer(EvictPod, None)
+    bench.fault(1)
+    bench.answers.clear()
+    bench.answer(ReadUsage, None)
+    bench.tell(Registration("huawei.com/Ascend910", True))
+    assert bench.evictions == []
+    bench.mend()
+    assert bench.evictions == ["victim"]
 
 
 def test_a_refused_eviction_is_told_and_tried_again():
