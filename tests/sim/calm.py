@@ -14,7 +14,7 @@ REFUSALS_BEFORE_A_REST = 3
 async def converge(site, chaos):
     world, chips = site.world, site.chips
     world.tripwires.clear()
-    world.slowness = 0
+    world.slowness, world.stalls = 0, {}
     chips.next_resets.clear()
     world.note("calm")
     await _await(site, lambda: "" if site.daemon.alive else "npud has not started")

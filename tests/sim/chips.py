@@ -33,6 +33,7 @@ class Chips:
         self.subscriber = None
         self.flapped = Counter()  # by chip: how often it showed the code that has a frequency rule
         self.next_resets = []  # how each goes wrong: refused, fails or hangs
+        self.hung_creations = []  # how late each of the next takes effect
         self._world = world
         self._judge = judge
 

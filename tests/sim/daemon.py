@@ -98,7 +98,7 @@ class Daemon:
         self.check()
         if any(episode.phase == "recording" for episode in memory.episodes):
             self._world.note("recording an attempt")
-        await self._world.lag()
+        await self._world.lag(step="save")
         self.check()
         self._site.disk.behind = self._site.disk.full
         if self._site.disk.full:

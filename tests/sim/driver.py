@@ -70,8 +70,9 @@ class Driver:
         return found
 
     async def create_vnpu(self, chip, template, number):
+        await self._world.lag(step="create")
         await self._reach(chip)
-        if self._world.roll(self._world.slowness / 10):
+        if self._chips.hung_creations or self._world.roll(self._world.slowness / 10):
             self._world.spawn(self._create_late(chip, template, number))
             await asyncio.sleep(DEADLINE_S)
             raise Hung("the creation did not return")
@@ -81,6 +82,8 @@ class Driver:
 
     async def destroy_vnpu(self, chip, number):
         await self._reach(chip)
+        await self._world.lag(step="destroy")
+        self._daemon.check()
         self._chips.destroy_vnpu(chip, number)
 
     async def set_shared(self, chip, shared):
@@ -116,7 +119,7 @@ class Driver:
         self._daemon.check()
         self.loaded = False
         self._world.note("releasing the driver")
-        await self._world.lag(1)  # until its workers have ended
+        await self._world.lag(1, "release")  # until its workers have ended
         self._world.note("driver released")
 
     def _call(self):
@@ -140,7 +143,8 @@ class Driver:
 
     async def _create_late(self, chip, template, number):
         self._world.note("creation hangs", chip, number)
-        await self._world.wait(1, 8)
+        late_s = self._chips.hung_creations.pop() if self._chips.hung_creations else None
+        await asyncio.sleep(late_s or self._world.chance.uniform(1, 12))
         if not self._chips[chip].down:
             with contextlib.suppress(HalError):
                 self._chips.create_vnpu(chip, template, number)

@@ -29,26 +29,35 @@ class History:
         return "\n".join([str(self.scenario), *lines])
 
 
-def run_history(seed):
+def run_history(seed, scenario=None, script=None):
+    """A `script` gets the site with its daemon running, and takes the place of the random mishaps."""
     loop = VirtualLoop()
     try:
-        return loop.run_until_complete(_history(seed))
+        return loop.run_until_complete(_history(seed, scenario, script))
     finally:
         loop.close()
 
 
-async def _history(seed):
+async def _history(seed, scenario, script):
     world = World(seed)
     world.loop.set_exception_handler(
         lambda _, context: world.fail(context.get("exception") or RuntimeError(context["message"]))
     )
-    site = Site(world, draw_scenario(world.chance))
-    await asyncio.wait([world.spawn(_play(site)), world.failed], return_when=asyncio.FIRST_COMPLETED)
+    site = Site(world, scenario or draw_scenario(world.chance))
+    playing = world.spawn(_follow(site, script) if script else _play(site))
+    await asyncio.wait([playing, world.failed], return_when=asyncio.FIRST_COMPLETED)
     error = world.failed.result() if world.failed.done() else None
     history = History(seed, site.scenario, list(world.trace), world.counts.copy(), error)
     site.close()
     await world.end()
     return history
+
+
+async def _follow(site, script):
+    site.start_daemon()
+    await asyncio.sleep(1)
+    await script(site)
+    await converge(site, Chaos(site))
 
 
 async def _play(site):

@@ -42,7 +42,7 @@ class Judge:
 
     def on_daemon_start(self, *, amnesia):
         self._answers, self._confirmed_at = {}, {}
-        self._released &= self.paused
+        self._released &= self.paused and not self._site.disk.behind
         if amnesia:
             self.forgetful = True
             self.cordoned.clear()
@@ -113,7 +113,7 @@ class Judge:
         recorded = any(a.ended_at is None and set(group) <= set(a.chips) for a in site.disk.memory.attempts)
         self.require(recorded, CRASH, "the attempt is not on the disk")
         self.require(site.scenario.resets, ORDERS, "the mode forbids a reset")
-        self.require(not self.paused, ORDERS, "npud is paused")
+        self.require(not (self.paused or site.daemon.node.snapshot.pauses), ORDERS, "npud is paused")
         wanted = any(chip in self._suspect or self.requested[chip] for chip in group)
         self.require(wanted, REASON, f"nothing asks for a reset of {group}")
 
@@ -160,9 +160,12 @@ class Judge:
 
     def _may_start_unprepared(self, pod, real):
         """The gate gives up where waiting cannot help, and a lost journal loses what a pod was given."""
-        timed_out = self._world.now >= pod.first_waited_at + self._site.scenario.settings.gate_timeout_s
-        paused = self._site.daemon.node.snapshot.pauses
-        return timed_out or paused or real.failed_calls or self.forgetful
+        site, counts = self._site, self._world.counts
+        timed_out = self._world.now >= pod.first_waited_at + site.scenario.settings.gate_timeout_s
+        paused = site.daemon.node.snapshot.pauses
+        hindered = paused or counts["driver trouble"] or counts["creation hangs"] or self.ghosts
+        unshared = paused and site.scenario.mode == "time slices"
+        return (timed_out and hindered) or unshared or real.failed_calls or self.forgetful
 
     def _require_prepared(self, pod, chip, real):
         if self._site.scenario.settings.offering.shares_per_chip > 1:

@@ -6,8 +6,10 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from npud.core import booting, gate, idleness, obstacles, recovery, resuming, usage
-from npud.core.binding import bind
+from npud.core import booting, gate, idleness, obstacles, recovery, resuming, slices, usage
+from npud.core.binding import bind, is_same_pod
+from npud.core.jobs import wants
+from npud.node.schedule import Schedule
 
 
 @dataclass(frozen=True)
@@ -54,4 +56,16 @@ MUTANTS = {
     "pause": Mutant(obstacles.obstacle, "if state.memory.pauses:", "if False:"),
     "static-vnpus": Mutant(obstacles.obstacle, "if foreign_vnpus(", "if False and foreign_vnpus("),
     "vnpu-room": Mutant(bind, "if cores > (free :=", "if 0 > (free :="),
+    "same-pod": Mutant(is_same_pod, "if state.kubelet.usage_at >= asked_at:", "return True\n    if False:"),
+    "vnpu-at-the-gate": Mutant(slices.unprepared, "if piece.id == binding.vnpu_id and", "if False and"),
+    "share-mode-at-the-gate": Mutant(
+        slices.unprepared, "if needs_share_mode(state, chip) and", "if False and"
+    ),
+    "vnpu-removal": Mutant(slices.vnpu_work, "(clearing or p.orphaned_at is not None)", "clearing"),
+    "late-creation": Mutant(slices.on_vnpus, " and not p.doubtful", ""),
+    "called-off-removal": Mutant(slices.unprepared, " and chip not in state.clearing", ""),
+    "vnpu-after-the-timeout": Mutant(gate._hold, "any(cannot_prepare(state, chip) for chip in own)", "True"),
+    "saved-pause": Mutant(wants, "(not unsaved or state.save_error)", "True"),
+    "hands-off": Mutant(wants, "1)\n        return\n", "1)\n"),
+    "one-release": Mutant(Schedule.launch, "self._release.task and", "False and"),
 }

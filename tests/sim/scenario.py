@@ -10,7 +10,7 @@ RESETTABLE = frozenset({RESTART, HEALABLE, FLAPPING})
 WITHDRAWING = RESETTABLE | {SEPARATE}
 
 
-def _cut(name, count):
+def cut(name, count):
     """A race needs two or three chips, and each further one only costs time."""
     machine = MACHINES[name]
     kept = {chip.id for chip in machine.chips[:count]}
@@ -23,17 +23,17 @@ def _cut(name, count):
 
 
 WHOLE = {
-    _cut("800i-a2", 2): 30,
-    _cut("800i-a2", 3): 12,
-    _cut("800i-a2-no-hccs", 2): 8,
-    _cut("300i-duo", 4): 4,
+    cut("800i-a2", 2): 30,
+    cut("800i-a2", 3): 12,
+    cut("800i-a2-no-hccs", 2): 8,
+    cut("300i-duo", 4): 4,
     MACHINES["800i-a2"]: 1,
     MACHINES["800-9000"]: 1,
     MACHINES["300i-3000"]: 0.3,
     MACHINES["800i-a3"]: 0.2,
 }
-SLICED = {_cut("300i-pro", 2): 3, _cut("300i-duo", 2): 2}
-CUT_UP = {_cut("300i-pro", 1): 1, _cut("300i-pro", 2): 1}
+SLICED = {cut("300i-pro", 2): 3, cut("300i-duo", 2): 2}
+CUT_UP = {cut("300i-pro", 1): 1, cut("300i-pro", 2): 1}
 MODES = {
     "whole chips": (Offering(), WHOLE, 45),
     "Volcano": (Offering(tokens=True), WHOLE, 20),

@@ -42,6 +42,7 @@ class World:
         self.trace = []
         self.counts = Counter()
         self.slowness = 0  # the share of calls that take time
+        self.stalls = {}  # by step: how long a script makes it take
         self.tripwires = defaultdict(list)
         self._tasks = {}
 
@@ -59,8 +60,10 @@ class World:
         if self.tripwires.get(kind):
             self.tripwires[kind].pop()()
 
-    async def lag(self, longest_s=0.3):
-        if self.chance.random() < self.slowness:
+    async def lag(self, longest_s=0.3, step=""):
+        if step in self.stalls:
+            await asyncio.sleep(self.stalls[step])
+        elif self.chance.random() < self.slowness:
             await asyncio.sleep(longest_s * self.chance.random() ** 2)
 
     async def wait(self, shortest_s, longest_s):

@@ -41,7 +41,8 @@ def episode_verdict(state: State, episode: Episode, blockers: Sequence[Blocker],
     chips, cause = chips_phrase(episode.chips), _cause(state, episode)
     returns = f"{chips_are(episode.chips)} back in service once booted and checked"
     if episode.phase is Phase.RESETTING:
-        reason = f"npud is resetting {chips} ({attempt_number(state, episode, at)}), because {cause}."
+        number = "" if episode.requested else f" ({attempt_number(state, episode, at)})"
+        reason = f"npud is resetting {chips}{number}, because {cause}."
         return Verdict(Status.RESETTING, reason, sentence(returns), topic=Topic.RESETTING)
     if episode.phase is Phase.BOOTING:
         locked = any(state.reading(chip).locked for chip in episode.chips)
@@ -214,6 +215,8 @@ def _faulty(state: State, chip: PhysicalId, rating: Rating, at: Moment) -> Verdi
         clause = "that level is not one that a reset cures"
         # A one-off event, or a fault that has ended and only serves its time, passes by itself.
         stuck = any(fault.until is None and fault.listed for fault in state.record(chip).faults.values())
+    elif rating.escalation and not rating.faults:
+        return Verdict(Status.FAULTY, sentence(f"{trouble}, and is withdrawn"), next_step)
     elif state.record(chip).cordons:
         clause, advice = "it is cordoned", f"Run `npud uncordon {name}` or `npud reset {name}`."
     elif clause := obstacle(state, domain):

@@ -7,7 +7,7 @@ from npud.core.idleness import is_fresh
 from npud.core.memory import Episode, Phase
 from npud.core.moment import Moment
 from npud.core.observations import GateOpened
-from npud.core.slices import unprepared
+from npud.core.slices import cannot_prepare, unprepared
 from npud.core.state import Call, State, Wait
 from npud.core.words import chips_are, chips_phrase
 
@@ -52,16 +52,21 @@ def _hold(state: State, call: Call, at: Moment) -> str:
     for episode in episodes:
         if episode.phase.committed:
             return f"{chips_are(episode.chips)} being reset"
-    if own is None or state.memory.pauses:
+    if own is None:
         return ""
     unsure = state.amnesiac and not all(state.reading(chip).checked for chip in own)
-    if unsure and not at.reached(state.started_at + state.settings.boot_timeout_s):
+    if (
+        unsure
+        and not state.memory.pauses
+        and not at.reached(state.started_at + state.settings.boot_timeout_s)
+    ):
         return "its chips may be in a reset that the lost journal knew of"
     wait = state.waits.get(call.units)
     give_up_at = (wait.since if wait else call.opened_at) + state.settings.gate_timeout_s
     if at.reached(give_up_at):
-        return unprepared(state, call.units) if not at.reached(call.opened_at + LOOK_S) else ""
-    for episode in episodes:
+        # However long it has waited for the reset, it still needs what the reset took away.
+        return "" if any(cannot_prepare(state, chip) for chip in own) else unprepared(state, call.units)
+    for episode in () if state.memory.pauses else episodes:
         if episode.not_before >= give_up_at:
             continue  # the back-off outlasts the longest wait
         if _helps_the_reset(state, episode, call, at, own_fault=not own.isdisjoint(episode.targets)):

@@ -17,7 +17,7 @@ from npud.core.observations import Failure
 from npud.core.obstacles import recent_attempts
 from npud.core.readings import rating_of
 from npud.core.settings import Evict, HotReset
-from npud.core.slices import needs_share_mode, vnpu_work
+from npud.core.slices import is_cleared_for_reset, needs_share_mode, vnpu_work
 from npud.core.state import NEVER, State
 from npuhal.model import PhysicalId, ResetPlan
 
@@ -137,7 +137,8 @@ class Want:
 
 
 def wants(state: State, at: Moment) -> Iterator[Want]:
-    if state.memory != state.saved or state.save_error:
+    unsaved = state.memory != state.saved
+    if unsaved or state.save_error:
         yield Want(Save(state.memory), RETRY_S if state.save_error else SAVE_GAP_S)
     if state.kubelet.connected:
         yield _usage(state, at)
@@ -145,7 +146,8 @@ def wants(state: State, at: Moment) -> Iterator[Want]:
         yield from _for_reset(state, episode, at) if episode.phase.down else _for_drain(state, episode)
     resetting = any(episode.phase.down for episode in state.memory.episodes)
     if state.memory.pauses:
-        if not resetting and not state.driver_released:
+        # Or the next daemon could find no pause, or a reset to finish, and call the driver in its upgrade.
+        if not resetting and not state.driver_released and (not unsaved or state.save_error):
             yield Want(ReleaseDriver(), 1)
         return
     if not resetting or not state.hardware.chips:
@@ -219,7 +221,8 @@ def _for_chip(state: State, chip: PhysicalId, at: Moment) -> Iterator[Want]:
         yield Want(SetShareMode(chip), retry_s, reading.valid_from)
     if model.templates and not isinstance(reading.vnpus_read, Failure):
         destroy, create = vnpu_work(state, chip)
-        every_s = (1 if reading.vnpu_error else 0.02) if destroy or create else VNPU_POLL_S
+        urgent = destroy or create or (chip in state.clearing and not is_cleared_for_reset(state, chip))
+        every_s = (1 if reading.vnpu_error else 0.02) if urgent or not reading.vnpus_read else VNPU_POLL_S
         yield Want(SyncVnpus(chip, destroy, create), every_s, reading.valid_from)
 
 

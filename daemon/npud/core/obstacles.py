@@ -67,5 +67,6 @@ def backoff_ends(state: State, chips: Chips, at: Moment) -> float:
     attempts = recent_attempts(state, chips, at)
     if not attempts:
         return 0
-    pause_s = min(state.settings.reset_backoff_s * 2.0 ** (len(attempts) - 1), state.settings.reset_window_s)
+    doublings = min(len(attempts) - 1, 64)  # an operator's resets have no budget, and a float overflows
+    pause_s = min(state.settings.reset_backoff_s * 2.0**doublings, state.settings.reset_window_s)
     return (attempts[-1].ended_at or attempts[-1].at) + pause_s

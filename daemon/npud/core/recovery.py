@@ -134,7 +134,8 @@ def _commit(state: State, episode: Episode, at: Moment) -> State:
         return _only_tell(state, episode, at.now)
     if any(state.hardware.chips[chip].vnpus for chip in episode.chips):
         if episode.phase is Phase.CONFIRMING:
-            return _enter(state, episode, Phase.CLEARING, at.now)
+            cut = (chip for chip in episode.chips if state.hardware.chips[chip].vnpus)
+            return _enter(replace(state, clearing=state.clearing.union(cut)), episode, Phase.CLEARING, at.now)
         stuck = next(filter(None, (state.reading(chip).vnpu_error for chip in episode.chips)), "")
         return _refuse(state, episode, stuck, at.now) if stuck else state
     alive = [a for a in state.memory.attempts if a.at > at.now - state.settings.reset_window_s]

@@ -59,10 +59,14 @@ def exists(state: State, piece: Slice) -> bool:
     return chip is not None and any((v.id, v.template) == (piece.id, piece.template) for v in chip.vnpus)
 
 
+def is_cleared_for_reset(state: State, chip: PhysicalId) -> bool:
+    episode = state.episode_on(chip)
+    return episode is not None and episode.phase.committed
+
+
 def vnpu_work(state: State, chip: PhysicalId) -> tuple[tuple[Slice, ...], tuple[Slice, ...]]:
     """What to destroy on a chip, and then what to create."""
-    episode = state.episode_on(chip)
-    clearing = episode is not None and episode.phase.committed
+    clearing = is_cleared_for_reset(state, chip)
     ours = [piece for piece in state.memory.slices if piece.chip == chip]
     destroy = tuple(p for p in ours if exists(state, p) and (clearing or p.orphaned_at is not None))
     missing = [p for p in ours if not exists(state, p) and not clearing and p.orphaned_at is None]
@@ -85,6 +89,9 @@ def on_vnpus(state: State, read: VnpusRead) -> State:
             read.chip, vnpus_read=known, vnpu_error=printable(read.error or read.result.text)
         )
     state = state.with_reading(read.chip, vnpus_read=True, vnpu_error=printable(read.error))
+    if read.chip in state.clearing and not is_cleared_for_reset(state, read.chip):
+        # One job runs on a chip at a time, so no removal outlasts this answer.
+        state = replace(state, clearing=state.clearing - {read.chip})
     if read.destroyed:
         gone = [p for p in state.memory.slices if p.chip == read.chip and p.id in read.destroyed]
         over = [p for p in gone if p.orphaned_at is not None and not p.doubtful]
@@ -107,17 +114,28 @@ def unprepared(state: State, units: Collection[str]) -> str:
     """What a container's chips still lack, as a clause. A reset takes vNPUs and share mode away."""
     chips = state.chips_behind(units) or frozenset()
     binding = state.tenancy.bindings.get(min(units))
+    # During a pause nothing can be read, so the last word stands.
+    paused = bool(state.memory.pauses)
     for chip in sorted(chips):
         reading = state.reading(chip)
         if reading.unreachable:
             continue  # waiting will not help
-        if needs_share_mode(state, chip):
+        if needs_share_mode(state, chip) and not paused:
             return f"chip {chip} is not yet in share mode"
+        sure = (paused or reading.vnpus_read) and chip not in state.clearing
         for piece in state.memory.slices:
             if binding is None or piece.chip != chip:
                 continue
-            if piece.id == binding.vnpu_id and not (reading.vnpus_read and exists(state, piece)):
+            if piece.id == binding.vnpu_id and not (sure and exists(state, piece)):
                 return f"vNPU {piece.id} is not yet created on chip {chip}"
             if binding.vnpu_id is None and exists(state, piece):
                 return f"vNPU {piece.id} of an earlier pod is still on chip {chip}"
     return ""
+
+
+def cannot_prepare(state: State, chip: PhysicalId) -> bool:
+    reading = state.reading(chip)
+    failed = reading.error or reading.vnpu_error or isinstance(reading.shared, Failure)
+    return bool(
+        failed or state.memory.pauses or state.record(chip).unbooted or chip not in state.hardware.chips
+    )

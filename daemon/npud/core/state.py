@@ -115,6 +115,7 @@ class State:
     inventory_tried: bool = False
     missing: frozenset[PhysicalId] = frozenset()  # known, but not in the last inventory
     driver_released: bool = False
+    clearing: frozenset[PhysicalId] = frozenset()  # the removal of a tenant's vNPU may be in flight
     readings: Mapping[PhysicalId, Reading] = field(default_factory=dict)
     node_read: bool = False
     kubelet: Kubelet = field(default_factory=Kubelet)

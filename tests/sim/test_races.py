@@ -1,0 +1,142 @@
+"""Races too rare for a quick batch, played step by step. Each must go wrong without its check."""
+
+import asyncio
+from dataclasses import replace
+
+import pytest
+
+from npud.core.orders import Pause, Resume
+from npud.core.settings import HotReset, Offering, Settings
+from tests.sim import judge
+from tests.sim.chaos import give
+from tests.sim.history import run_history
+from tests.sim.mutants import MUTANTS
+from tests.sim.scenario import RESTART, Scenario, cut
+
+SETTINGS = Settings(hot_reset=HotReset.ALL, boot_timeout_s=5, reset_backoff_s=0.1)
+RING = Scenario("whole chips", cut("800i-a2", 2), SETTINGS)
+TOKENS = Scenario("Volcano", RING.machine, replace(SETTINGS, offering=Offering(tokens=True)))
+VNPUS = Scenario(
+    "dynamic vNPUs", cut("300i-pro", 1), replace(SETTINGS, offering=Offering(dynamic_vnpus=True))
+)
+HASTY_VNPUS = replace(VNPUS, settings=replace(VNPUS.settings, gate_timeout_s=1))
+
+
+async def until(site, step):
+    """Returns at the instant of that step."""
+    reached = site.world.loop.create_future()
+    site.world.tripwires[step].append(lambda: reached.set_result(None))
+    await reached
+
+
+def break_a_chip(site):
+    site.chips.raise_fault(min(site.chips.all), RESTART)
+
+
+async def crash_loop_on_a_broken_chip(site):
+    pod = site.kubelet.submit(size=4, restarts=True)
+    await asyncio.sleep(1)
+    break_a_chip(site)
+    pod.crash()
+
+
+async def a_pod_ends_unseen_and_smaller_ones_follow(site):
+    site.kubelet.submit(size=4, run_s=0.001)
+    await until(site, "pod gone")
+    for _ in range(2):
+        site.kubelet.submit(size=2)
+    await asyncio.sleep(1)
+    assert [pod.vnpu.template for pod in site.kubelet.pods] == ["vir02_1c", "vir02_1c"]
+
+
+async def a_hung_creation_lands_after_its_pod_has_gone(site):
+    site.chips.hung_creations.append(20)
+    site.kubelet.submit(size=4, run_s=1)
+    await until(site, "vNPU destroyed")
+    await asyncio.sleep(1)
+    site.kill_daemon()
+    await until(site, "hung creation ends")
+
+
+async def the_fault_ends_while_a_vnpu_is_removed(site):
+    site.world.stalls["destroy"] = 3
+    await crash_loop_on_a_broken_chip(site)
+    await until(site, "at the gate")
+    await asyncio.sleep(1)
+    site.chips.end_fault(min(site.chips.all), RESTART)
+    await asyncio.sleep(5)
+
+
+async def the_reset_outlasts_the_gates_timeout(site):
+    site.chips.next_resets.append("hangs")
+    site.world.stalls["create"] = 0.5
+    await crash_loop_on_a_broken_chip(site)
+    await until(site, "container starts")
+
+
+async def a_second_pause_begins_during_the_first_release(site):
+    site.world.stalls["release"] = 2
+    for order in (Pause(), Resume(), Pause()):
+        await give(site, order)
+        await asyncio.sleep(0.3)
+    await asyncio.sleep(5)
+
+
+async def a_kill_follows_a_pause_that_waited_for_a_reset(site):
+    break_a_chip(site)
+    await until(site, "reset")
+    await give(site, Pause())
+    site.world.stalls["save"] = 3
+    await until(site, "driver released")
+    await asyncio.sleep(0.1)
+    site.kill_daemon()
+    await asyncio.sleep(3)
+
+
+async def a_pause_comes_while_the_attempt_is_recorded(site):
+    site.world.stalls["save"] = 0.5
+    break_a_chip(site)
+    await until(site, "recording an attempt")
+    await give(site, Pause())
+    await asyncio.sleep(3)
+
+
+async def the_journal_is_lost_under_an_idle_pod(site):
+    site.kubelet.submit(size=1, opens_chips=False)
+    await asyncio.sleep(1)
+    site.disk.damaged = True
+    site.kill_daemon()
+    break_a_chip(site)
+    await asyncio.sleep(5)
+
+
+RACES = {
+    "same-pod": (VNPUS, a_pod_ends_unseen_and_smaller_ones_follow, judge.SHARES),
+    "late-creation": (VNPUS, a_hung_creation_lands_after_its_pod_has_gone, judge.TURN),
+    "called-off-removal": (VNPUS, the_fault_ends_while_a_vnpu_is_removed, judge.SHARES),
+    "vnpu-after-the-timeout": (HASTY_VNPUS, the_reset_outlasts_the_gates_timeout, judge.SHARES),
+    "one-release": (RING, a_second_pause_begins_during_the_first_release, judge.ORDERS),
+    "saved-pause": (RING, a_kill_follows_a_pause_that_waited_for_a_reset, judge.ORDERS),
+    "pause": (RING, a_pause_comes_while_the_attempt_is_recorded, judge.ORDERS),
+    "unmapped-tokens": (TOKENS, the_journal_is_lost_under_an_idle_pod, judge.NO_USER),
+}
+
+
+@pytest.mark.parametrize("check", RACES)
+def test_a_race_is_safe_with_its_check_and_not_without(check):
+    scenario, script, promise = RACES[check]
+    history = run_history(0, scenario, script)
+    assert history.error is None, history.story()
+    with MUTANTS[check].applied():
+        history = run_history(0, scenario, script)
+    assert getattr(history.error, "promise", history.error) == promise, history.story()
+
+
+def test_a_node_that_misfits_never_registers():
+    async def look(site):
+        await asyncio.sleep(60)
+        site.world.fail(EOFError())
+
+    history = run_history(0, replace(VNPUS, machine=cut("300i-duo", 2)), look)
+    assert isinstance(history.error, EOFError)
+    assert (history.counts["daemon starts"], history.counts["registered"]) == (1, 0)
