@@ -169,3 +169,4 @@ class ResetPlan:
     calls: tuple[PhysicalId, ...]  # the chips to call reset on, in order; as a rule one
     out_of_band_fallback: bool = False  # go through the BMC if the in-band call fails, other than as busy
     out_of_band: bool = False  # go through the BMC at once
+    silent: tuple[PhysicalId, ...] = ()  # other chips that do not answer now, and so are not to be asked

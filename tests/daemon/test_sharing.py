@@ -234,7 +234,9 @@ async def test_mixed_cards_have_a_resource_each_and_recover(site):
     )
     rig = site.install(replace(pro, chips=chips))
     await site.run("-use310PMixedInsert", "-hotReset=0")
-    await eventually("three resources", lambda: sum(bool(p.lists) for p in site.kubelet.plugins.values()) == 3)
+    await eventually(
+        "three resources", lambda: sum(bool(p.lists) for p in site.kubelet.plugins.values()) == 3
+    )
     assert {resource: site.kubelet.healthy(resource) for resource in site.kubelet.plugins} == {
         f"{WHOLE}-IPro": ["Ascend310P-IPro-1", "Ascend310P-IPro-3"],
         f"{WHOLE}-V": ["Ascend310P-V-4"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from ctypes import byref, c_uint8, create_string_buffer
 from ipaddress import ip_address
 from pathlib import Path
@@ -66,11 +67,14 @@ def partner_card(device: Device) -> CardId:
     return CardId(device.signed("get_netdev_brother_device"))
 
 
-def hccs_peers(device: Device, table: Table) -> tuple[PhysicalId, ...] | None:
+def hccs_peers(
+    device: Device, table: Table, silent: Collection[PhysicalId] = ()
+) -> tuple[PhysicalId, ...] | None:
+    """A query messages both of its chips, so a link to a `silent` one is left unknown."""
     peers = []
     doubt = table.silent_cards > 0
     for other in table.devices.values():
-        link = _link(device, other)
+        link = None if other.id in silent else _link(device, other)
         if link in _HCCS_LINKS and other is not device:
             peers.append(other.id)
         elif link not in _OTHER_LINKS and not (link == _SIO_LINK and other.card_id == device.card_id):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections.abc import Collection
 
 from npuhal.dcmi import health, identity, vnpus
 from npuhal.dcmi.codes import Code, error_for
@@ -50,11 +51,11 @@ def reset(table: Table, plan: ResetPlan) -> None:
 def _check_reach(table: Table, plan: ResetPlan, target: Device) -> None:
     if not table.silent_cards and table.devices.keys() <= set(plan.chips):
         return
-    if extra := sorted(_reach(table, target) - set(plan.chips)):
+    if extra := sorted(_reach(table, target, plan.silent) - set(plan.chips)):
         raise HalError(f"chip {target.id} was not reset: chips {extra} would go down too, and are not fenced")
 
 
-def _reach(table: Table, target: Device) -> set[PhysicalId]:
+def _reach(table: Table, target: Device, silent: Collection[PhysicalId]) -> set[PhysicalId]:
     """The chips that are seen to go down with a call on `target`."""
     card = table.on_card(target.card_id)
     partner = optional(identity.partner_card, target)
@@ -72,7 +73,7 @@ def _reach(table: Table, target: Device) -> set[PhysicalId]:
             for device in table.devices.values()
             if device.card_id // _RING_OF_910 == target.card_id // _RING_OF_910
         }
-    peers = identity.hccs_peers(target, table) or ()
+    peers = identity.hccs_peers(target, table, silent) or ()
     if peers and (not name or _A2.match(name)):  # one live link, and an A2 resets the whole host
         if table.silent_cards:
             raise HalError(

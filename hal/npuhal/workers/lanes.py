@@ -38,6 +38,12 @@ class Lanes:
     def of(self, subject: Lane) -> Lane:
         return subject if subject in self._troubles else SHARED
 
+    def silent_chips(self) -> set[PhysicalId]:
+        """Those that have not answered since a call was slow, hung or crashed."""
+        return {
+            lane for lane, trouble in self._troubles.items() if isinstance(lane, int) and not trouble.calm
+        }
+
     def staffed(self, lane: Lane) -> bool:
         return lane in self._idle or lane in self._busy
 

@@ -80,6 +80,9 @@ class Pool:
             if call in self._waiting:
                 self._waiting.remove(call)
 
+    def silent_chips(self) -> set[PhysicalId]:
+        return self._lanes.silent_chips()
+
     async def renew(self) -> Worker:
         """Move to a new process, the only sure way to see chips that have appeared."""
         start = self._lanes.start(SHARED)

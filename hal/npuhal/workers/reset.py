@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
 import time
+from dataclasses import replace
 
 from npuhal.errors import Busy, HalError, Hung
-from npuhal.model import ResetPlan
+from npuhal.model import BackendName, PhysicalId, ResetPlan
 from npuhal.workers import wire
+from npuhal.workers.deadlines import Deadlines
 from npuhal.workers.launcher import Launcher
-from npuhal.workers.pool import Pool
+from npuhal.workers.pool import Call, Pool, Urgency
 from npuhal.workers.process import Worker, ended
 from npuhal.workers.resetter import Order
 
@@ -21,6 +24,8 @@ async def reset(launcher: Launcher, pool: Pool, plan: ResetPlan) -> None:
     chips = {*plan.chips, *plan.calls}
     locks = await launcher.locks.take(chips)
     try:
+        if launcher.spec.name is BackendName.DCMI:
+            plan = replace(plan, silent=await _silent_neighbours(launcher.deadlines, pool, chips))
         await pool.drain(chips)
         if stuck := await launcher.abandoned.survivors(chips):
             raise Busy(f"an earlier call to chip {min(map(str, stuck))} is still stuck in the driver")
@@ -35,6 +40,36 @@ async def reset(launcher: Launcher, pool: Pool, plan: ResetPlan) -> None:
         await _follow(launcher, worker, plan)
     finally:
         pool.searches.forget()
+
+
+async def _silent_neighbours(
+    deadlines: Deadlines, pool: Pool, own: set[PhysicalId]
+) -> tuple[PhysicalId, ...]:
+    """The worker asks for its chip's link to every other, so one that hangs or crashes would take it along."""
+
+    async def probe(chip: PhysicalId) -> None:
+        call = Call(
+            name="health",
+            arguments=(chip,),
+            subject=chip,
+            touches=(chip,),
+            urgency=Urgency.SAFETY,
+            deadline_s=deadlines.query_s,
+        )
+        with contextlib.suppress(HalError):
+            await pool.submit(call)
+
+    listed = set(pool.newest.chips if pool.newest else ())
+    probes = {asyncio.create_task(probe(chip)): chip for chip in listed - own - pool.silent_chips()}
+    try:
+        while awaited := [
+            t for t, chip in probes.items() if not t.done() and chip not in pool.silent_chips()
+        ]:
+            await asyncio.wait(awaited, timeout=deadlines.slow_s / 4)
+    finally:
+        for task in probes:
+            task.cancel()
+    return tuple(sorted(pool.silent_chips() - own))
 
 
 async def _follow(launcher: Launcher, worker: Worker, plan: ResetPlan) -> None:

@@ -190,3 +190,12 @@ def test_older_names_of_the_bmc_steps_are_used(host):
     rig, backend = host("900-a3", without=("dcmi_set_device_pre_reset", "dcmi_set_device_rescan"))
     backend.reset(BMC)
     assert steps(rig) == ["pre_reset_soc", "out of band", "rescan_soc"]
+
+
+def test_a_silent_neighbour_is_not_asked_and_hides_no_other_link(host):
+    rig, backend = host("800i-a2")
+    rig.hang(7)
+    with pytest.raises(HalError, match="would go down too"):
+        backend.reset(ResetPlan(chips=(3,), calls=(3,), silent=(7,)))
+    assert rig.calls()["dcmi_get_topo_info_by_device_id"] == 7
+    assert rig.mutations() == []

@@ -153,3 +153,14 @@ async def test_nothing_leaks(start):
     await driver.inventory()
     await driver.release()
     assert len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+@pytest.mark.parametrize("trouble", [StandIn.hang, StandIn.crash])
+async def test_a_neighbour_that_has_just_gone_bad_does_not_stop_a_reset(start, trouble):
+    rig, driver = await start("800i-a2-no-hccs", slow_s=0.5)
+    await driver.inventory()
+    trouble(rig, 6)
+    reset = asyncio.create_task(driver.reset(PLAN))
+    await eventually(rig.resets)
+    await reset
+    assert [record.chips for record in rig.resets()] == [(3,)]
