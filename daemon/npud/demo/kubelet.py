@@ -94,7 +94,9 @@ class Kubelet(plugin_grpc.RegistrationServicer, pods_grpc.PodResourcesListerServ
         while not condition():
             await self._changed.wait()
 
-    async def admit(self, name: str, resource: str, wanted: int | Sequence[str], uid: str = "") -> AdmittedPod:
+    async def admit(
+        self, name: str, resource: str, wanted: int | Sequence[str], uid: str = ""
+    ) -> AdmittedPod:
         """`wanted` is a count, which the plugin places, or the ids themselves."""
         stub = self.plugins[resource].stub
         if isinstance(wanted, int):

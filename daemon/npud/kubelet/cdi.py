@@ -1,4 +1,7 @@
-"""The Container Device Interface specification, through which the runtime finds the nodes and mounts."""
+"""The Container Device Interface specification, through which the runtime finds the device nodes.
+
+Mounts are not in it, because a CDI mount replaces the pod's own at the same path.
+"""
 
 from __future__ import annotations
 
@@ -26,8 +29,7 @@ def specification(models: dict[PhysicalId, Model], fitting: Fitting) -> dict[str
     """Every vNPU that could be made is in it, so an Allocate never waits for the runtime to read it again."""
     nodes = [chip_node(chip) for chip in models]
     nodes += [vnpu_node(n) for chip, model in models.items() if model.templates for n in vnpu_ids(chip)]
-    distinct = list(dict.fromkeys(models.values()))
-    mounts = dict.fromkeys(mount for model in distinct for mount in fitting.read_only_mounts(model))
+    shared = dict.fromkeys(node for model in models.values() for node in fitting.shared_nodes(model))
     return {
         "cdiVersion": VERSION,
         "kind": KIND,
@@ -35,15 +37,7 @@ def specification(models: dict[PhysicalId, Model], fitting: Fitting) -> dict[str
             {"name": Path(node.host).name, "containerEdits": {"deviceNodes": _nodes([node])}}
             for node in nodes
         ],
-        "containerEdits": {
-            "deviceNodes": _nodes(
-                dict.fromkeys(n for model in distinct for n in fitting.shared_nodes(model))
-            ),
-            "mounts": [
-                {"hostPath": host, "containerPath": container, "options": ["rbind", "rprivate", "ro"]}
-                for host, container in mounts
-            ],
-        },
+        "containerEdits": {"deviceNodes": _nodes(shared)},
     }
 
 
@@ -55,7 +49,7 @@ async def keep_specification(node: NodeView, fitting: Fitting, directory: Path) 
     """Until cancelled. The file stays when npud ends, because a container that restarts needs it."""
     written = None
     async for snapshot in node.snapshots():
-        # After a pause the driver may be another one, with other files.
+        # After a pause the driver may be another one, with other nodes.
         wanted = snapshot.inventory, bool(snapshot.pauses)
         if snapshot.chips and wanted != written:
             models = {chip: view.model for chip, view in snapshot.chips.items()}

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from npud.kubelet.host import Host, Mapped
 from npud.node.ports import Handout
@@ -34,10 +35,11 @@ class Fitting:
         return list(self.host.shared_nodes(model)) if self.real else []
 
     def read_only_mounts(self, model: Model) -> list[Mapped]:
-        """One for each path in the container. The operator's outranks the driver's."""
+        """One for each path in the container. The operator's outranks the driver's at or below its path."""
         drivers = self.host.driver_files(model) if self.real and self.driver_mounts else ()
-        own = (mount for mount in self.mounts if self.host.has(mount.host))
-        return list({mount.container: mount for mount in (*drivers, *own)}.values())
+        own = {PurePath(mount.container): mount for mount in self.mounts if self.host.has(mount.host)}
+        kept = [mount for mount in drivers if not any(map(PurePath(mount.container).is_relative_to, own))]
+        return [*kept, *own.values()]
 
     def own_nodes(self, handout: Handout) -> list[Mapped]:
         if not self.real:

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from npuhal.layout import Model
 
+MAX_LINKS = 40  # as in the kernel
+
 
 class Mapped(NamedTuple):
     host: str
@@ -21,8 +23,8 @@ class Host:
         self._root = str(root).rstrip("/")
 
     def has(self, path: str) -> bool:
-        # An absolute link does not resolve below the root. And a privileged pod has the host's /dev.
-        return os.path.lexists(self._root + path) or (path.startswith("/dev/") and os.path.exists(path))
+        # A privileged pod has the host's /dev.
+        return self._resolves(path) or (path.startswith("/dev/") and os.path.exists(path))
 
     def shared_nodes(self, model: Model) -> Iterator[Mapped]:
         """A required one is named even if it is not seen: the runtime then says what is missing."""
@@ -35,6 +37,22 @@ class Host:
     def driver_files(self, model: Model) -> Iterator[Mapped]:
         """Only those that exist, since a runtime would make a directory in the place of a missing one."""
         return (Mapped(path, path) for path in model.driver_files if self.has(path))
+
+    def _resolves(self, path: str) -> bool:
+        """Follows links as the host would: the kernel would take an absolute one out of the root."""
+        reached, ahead, links = "/", path.split("/"), 0
+        while ahead and links <= MAX_LINKS:
+            step = os.path.normpath(os.path.join(reached, ahead.pop(0)))
+            try:
+                target = os.readlink(self._root + step)
+            except OSError:
+                if not os.path.exists(self._root + step):
+                    return False
+                reached = step
+            else:
+                reached = "/" if target.startswith("/") else reached
+                ahead, links = [*target.split("/"), *ahead], links + 1
+        return not ahead
 
     def _matching(self, pattern: str) -> list[str]:
         found = glob.glob(glob.escape(self._root) + pattern) or glob.glob(pattern)

@@ -101,7 +101,7 @@ def _fill(response: wire.ContainerAllocateResponse, handout: Handout, fitting: F
     else:
         for node in (*fitting.shared_nodes(handout.model), *fitting.own_nodes(handout)):
             response.devices.add(host_path=node.host, container_path=node.container, permissions="rw")
-        for mount in fitting.read_only_mounts(handout.model):
-            response.mounts.add(host_path=mount.host, container_path=mount.container, read_only=True)
+    for mount in fitting.read_only_mounts(handout.model):
+        response.mounts.add(host_path=mount.host, container_path=mount.container, read_only=True)
     for host_path, container_path, read_only in handout.claim.mounts:
         response.mounts.add(host_path=host_path, container_path=container_path, read_only=read_only)

@@ -125,7 +125,8 @@ TABLE = {
                 has_network=True),
     ), otherwise=Product("Ascend 910 board", _T, _P.RING_OF_4, _R.HOST, has_network=True)),
 
-    Family.A2: Line(type_name="Ascend910", ai_cores=20, ai_cpus=7, memory_gb=64, dynamic_vnpus=True, products=(
+    Family.A2: Line(type_name="Ascend910", ai_cores=20, ai_cpus=7, memory_gb=64,
+                    dynamic_vnpus=True, products=(
         Product("Atlas 300I A2", _I, _P.HCCS, _R.CHIP, (0x28, 0x29)),
         Product("Atlas 800I A2 without HCCS", _I, _P.HCCS, _R.CHIP, (0x33, 0x37, 0x3C), has_network=True),
         # The same boards are sold for either use, so these names are only the likelier ones.
@@ -138,7 +139,8 @@ TABLE = {
         Product("A200I A2 Box", _I, _P.HCCS, _R.HOST_IF_LINKED, (0x54,), has_network=True),
     ), otherwise=Product("Atlas A2 board", _E, _P.HCCS, _R.HOST_IF_LINKED, has_network=True)),
 
-    Family.A3: Line(type_name="Ascend910", ai_cores=24, ai_cpus=7, memory_gb=64, dynamic_vnpus=True, products=(
+    Family.A3: Line(type_name="Ascend910", ai_cores=24, ai_cpus=7, memory_gb=64,
+                    dynamic_vnpus=True, products=(
         Product("Atlas 800I A3", _I, _P.CARD, _R.MODULE_PAIR, (0xB3, 0xB4),
                 chips_per_card=2, ai_cores=20, has_network=True),
         Product("Atlas 900 A3", _T, _P.CARD, _R.MODULE_PAIR, mainboards=(0x18, 0x19),

@@ -45,7 +45,7 @@ async def reset(launcher: Launcher, pool: Pool, plan: ResetPlan) -> None:
 async def _silent_neighbours(
     deadlines: Deadlines, pool: Pool, own: set[PhysicalId]
 ) -> tuple[PhysicalId, ...]:
-    """The worker asks for its chip's link to every other, so one that hangs or crashes would take it along."""
+    """The worker asks for its chip's link to every other, and would hang or crash with a bad one."""
 
     async def probe(chip: PhysicalId) -> None:
         call = Call(
