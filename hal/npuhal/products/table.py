@@ -154,7 +154,8 @@ TABLE = {
 
     Family.ASCEND_950: Line(type_name="npu", ai_cores=0, ai_cpus=0, memory_gb=128, products=(
         Product("Atlas 350", _I, _P.ALONE, _R.CHIP, mainboards=(0x68,), topology="350_1"),
-        Product("Atlas 350, linked in fours", _I, _P.RING_OF_4, _R.HOST, mainboards=(0x6C,), topology="350_3"),
+        Product("Atlas 350, linked in fours", _I, _P.RING_OF_4, _R.HOST, mainboards=(0x6C,),
+                topology="350_3"),
     ), otherwise=Product("Ascend 950 board", _E, _P.HCCS, _R.HOST, has_network=True)),
 
     Family.ASCEND_310: Line(type_name="Ascend310", ai_cores=2, ai_cpus=0, memory_gb=8, products=(
