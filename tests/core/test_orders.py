@@ -6,6 +6,7 @@ from npud.core.jobs import Query, ReadBoot, ReadHealth, ResetDomain
 from npud.core.observations import NodeRead, ResetEnded
 from npud.core.orders import Cordon, Pause, Refused, Reset, Resume, Uncordon
 from npud.core.snapshot import Status
+from npud.core.step import HANDOVER_S
 from tests.core.bench import HOUR, MINUTE, TWICE_A_DAY, Bench, table
 
 EVERY_CHIP = set(range(8))
@@ -71,6 +72,7 @@ def test_a_requested_reset_waits_for_an_idle_ring_like_any_other():
     bench.admit("job", 2)
     bench.order(Reset(1))
     bench.restart()
+    bench.wait(HANDOVER_S)
     assert (bench.resets, bench.withdrawn()) == ([], {0, 1, 2, 3})
     bench.end("job")
     assert (len(bench.resets), bench.withdrawn()) == (1, set())

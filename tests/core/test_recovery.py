@@ -30,6 +30,7 @@ from npud.core.observations import (
 from npud.core.orders import Reset
 from npud.core.settings import Evict, HotReset
 from npud.core.snapshot import Status
+from npud.core.step import HANDOVER_S
 from npuhal.layout import Use
 from npuhal.model import BackendName, Health, Severity, Vnpu
 from tests.core.bench import DAY, HOUR, MINUTE, SEPARATE, START, Bench, table
@@ -193,6 +194,7 @@ def test_the_back_off_copes_with_any_number_of_attempts():
         bench.journal, attempts=(Attempt(chips=(0, 1, 2, 3), at=START, ended_at=START),) * 1100
     )
     bench.restart()
+    bench.wait(HANDOVER_S)
     bench.cures = False
     bench.fault(1)
     bench.order(Reset(1))

@@ -9,6 +9,7 @@ from npud.core.fitness import misfit
 from npud.core.jobs import ReadBoot, Save, SetShareMode, SyncVnpus
 from npud.core.observations import GateOpened, Granted, Saved
 from npud.core.settings import Offering
+from npud.core.step import HANDOVER_S
 from npud.core.templates import Wish
 from npuhal.model import Vnpu
 from tests.core.bench import Bench, table
@@ -98,6 +99,7 @@ def test_a_vnpu_is_recorded_then_made_and_goes_with_its_pod_but_a_strangers_stay
     assert vnpus(bench, 0) == [(100, "vir04")]
     bench.mend()
     bench.restart()
+    bench.wait(HANDOVER_S)
     assert vnpus(bench, 0) == [(100, "vir04"), (101, "vir04_3c")], "only three AI CPUs were left"
     bench.end("job")
     assert (vnpus(bench, 0), bench.journal.slices, bench.journal.bindings) == ([(100, "vir04")], (), ())
@@ -129,6 +131,7 @@ def test_under_a_scheduler_an_id_stands_for_the_chip_that_its_pod_really_has():
     bench = Bench(offering=Offering(tokens=True))
     give(bench, "job", ["Ascend910-0"], named=(5,))
     bench.restart()
+    bench.wait(HANDOVER_S)
     bench.fault(1)
     assert len(bench.resets) == 1
     bench.fault(6)

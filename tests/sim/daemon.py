@@ -40,6 +40,7 @@ class Daemon:
         amnesia = "The journal cannot be read." if disk.damaged else ""
         if disk.damaged:
             disk.memory, disk.damaged = Memory(pauses=disk.memory.pauses), False
+        self.has_past = bool(amnesia or disk.memory.inventory)
         site.judge.on_daemon_start(amnesia=bool(amnesia))
         self.node = Node(
             step.start(site.scenario.settings, POLICY, disk.memory, clock.now(), amnesia=amnesia), clock
@@ -179,6 +180,7 @@ class Daemon:
 
     async def _adopt(self):
         """Under Volcano, a pod's annotations tell what the journal has lost."""
+        await self._world.lag(step="adopt")
         await self._world.wait(0.5, 3)
         for pod in self._site.kubelet.pods if self._site.scenario.settings.offering.tokens else ():
             chips = tuple(chip for chip in pod.chips for _ in range(len(pod.ids) // len(pod.chips)))

@@ -33,6 +33,7 @@ class Judge:
         self._answers = {}  # by chip: when this daemon last asked, when it heard, and whether all was well
         self._suspect = set()  # the chips that have had a fault that a reset could cure
         self._confirmed_at = {}  # by chip: when kubelet first told npud that its reset group is withdrawn
+        self._granter = None  # the daemon that answered the last Allocate
         self._released = False  # npud has said that it let go of the driver
         self._site, self._world = site, site.world
 
@@ -102,7 +103,8 @@ class Judge:
         self.require(set(group) <= set(named), NO_USER, f"{named} are fenced, but {group} go down")
         self._require_fence(group)
         self._require_no_container(group)
-        admitting = site.kubelet.admitting
+        # A daemon that finds no journal cannot know that there was one before it.
+        admitting = site.kubelet.admitting if site.daemon.has_past or self._granter is site.daemon else None
         self.require(not (admitting and self._on(admitting, group)), NO_USER, "a pod was just given a chip")
         for chip in group:
             fenced_at = self._confirmed_at.get(chip, 0)
@@ -129,6 +131,7 @@ class Judge:
         self.require(self._world.now <= asked_at + longest_s, ONE_CHIP, "Allocate waited")
 
     def on_allocated(self, pod):
+        self._granter = self._site.daemon
         offering = self._site.scenario.settings.offering
         for chip in pod.chips:
             tenants = [pod, *(other for other in self._site.kubelet.pods if chip in other.chips)]

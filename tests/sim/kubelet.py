@@ -212,7 +212,7 @@ class Kubelet:
             self._judge.on_answered(asked_at)
 
     async def _record(self, pod, container, ids, starts):
-        await self._world.lag(1)
+        await self._world.lag(1, "record")
         if self.starts != starts:
             raise ConnectionError("kubelet has restarted")
         self._allocated[pod, container] = Holder(

@@ -104,13 +104,35 @@ async def a_pause_comes_while_the_attempt_is_recorded(site):
 async def the_journal_is_lost_under_an_idle_pod(site):
     site.kubelet.submit(size=1, opens_chips=False)
     await asyncio.sleep(1)
+    site.world.stalls["adopt"] = 3
     site.disk.damaged = True
     site.kill_daemon()
     break_a_chip(site)
     await asyncio.sleep(5)
 
 
+async def npud_restarts_before_kubelet_records_a_grant(site):
+    site.world.stalls["record"] = 0.9
+    site.kubelet.submit(size=1)
+    await until(site, "allocated")
+    site.daemon.kill()
+    site.start_daemon()
+    break_a_chip(site)
+    await until(site, "container starts")
+
+
+async def npud_restarts_before_kubelet_records_a_vnpu(site):
+    site.world.stalls["record"] = 0.9
+    site.kubelet.submit(size=1)
+    await until(site, "allocated")
+    site.daemon.kill()
+    site.start_daemon()
+    await until(site, "container starts")
+
+
 RACES = {
+    "inherited-grant": (RING, npud_restarts_before_kubelet_records_a_grant, judge.NO_USER),
+    "inherited-binding": (VNPUS, npud_restarts_before_kubelet_records_a_vnpu, judge.SHARES),
     "same-pod": (VNPUS, a_pod_ends_unseen_and_smaller_ones_follow, judge.SHARES),
     "late-creation": (VNPUS, a_hung_creation_lands_after_its_pod_has_gone, judge.TURN),
     "called-off-removal": (VNPUS, the_fault_ends_while_a_vnpu_is_removed, judge.SHARES),

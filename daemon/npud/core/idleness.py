@@ -19,7 +19,7 @@ def is_idle(state: State, episode: Episode, since: float) -> bool:
 
 def is_fresh(state: State, episode: Episode, since: float) -> bool:
     return (
-        state.kubelet.usage_at >= max(since, state.kubelet.since)
+        state.kubelet.usage_at >= max(since, state.kubelet.since, state.handed_over_at)
         and all(state.reading(chip).processes_at >= since for chip in episode.chips)
         # The fault must still stand.
         and all(state.reading(chip).health_at >= since for chip in episode.targets)

@@ -179,6 +179,8 @@ def _usage(state: State, at: Moment) -> Want:
         state.kubelet.wanted_at,
         *(_asks_afresh(state, episode) for episode in waiting),
     ]
+    if (waiting or state.memory.bindings) and at.reached(state.handed_over_at):
+        moments.append(state.handed_over_at)
     # A grant is looked for a little later, when kubelet has had the time to record it.
     if any(grant.at > state.kubelet.usage_at for grant in state.grants.values()):
         every_s = 0.1

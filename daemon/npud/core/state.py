@@ -103,6 +103,7 @@ class State:
     settings: Settings
     policy: Policy
     started_at: float
+    handed_over_at: float = NEVER  # until then, kubelet may not show the last daemon's last grant
     memory: Memory
     saved: Memory | None = None
     saved_at: float = field(default=NEVER, compare=False)

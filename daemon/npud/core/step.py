@@ -17,11 +17,12 @@ from npud.core.policy import Policy
 from npud.core.resuming import resumed
 from npud.core.settings import HotReset, Settings
 from npud.core.snapshot import Snapshot
-from npud.core.state import State
+from npud.core.state import NEVER, State
 from npud.core.words import printable, sentence
 from npuhal.model import FaultEvent
 
 FIRST_CHECK_S = 3  # how long the first device list waits for a chip that is slow to answer
+HANDOVER_S = 1  # kubelet records a grant within milliseconds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +42,7 @@ def start(settings: Settings, policy: Policy, memory: Memory, now: float, *, amn
         settings=settings,
         policy=policy,
         started_at=now,
+        handed_over_at=now + HANDOVER_S if memory.inventory or amnesia else NEVER,
         memory=replace(memory, attempts=memory.attempts + unknown),
         amnesiac=bool(amnesia),
     ).with_problem("journal", amnesia, now)

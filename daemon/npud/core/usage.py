@@ -60,7 +60,7 @@ def on_usage(state: State, read: UsageRead) -> State:
         state = state.with_fresh_tenancy()
     if state.grants:
         state = replace(state, grants=_unsettled(state, usage.holders, read.asked_at))
-    if not state.memory.bindings:
+    if not state.memory.bindings or read.asked_at < state.handed_over_at:
         return state
     held = {unit for holder in usage.holders for unit in holder.units}.union(*state.grants)
     return state.with_bindings(
