@@ -6,7 +6,9 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import math
 import random
+import time
 from collections.abc import Awaitable, Callable, Iterator
 
 from npud.kube.client import ApiError, Backoff, Conflict, Forbidden
@@ -17,6 +19,7 @@ log = logging.getLogger(__name__)
 FORBIDDEN_RECHECKS_S = (1.0, 4.0, 15.0)
 FORBIDDEN_S = 3600.0
 STEADY_S = 15.0  # a watch that lasted this long was permitted
+PROCESSOR_SHARE, BURST_S, MAX_REST_S = 0.02, 0.05, 1.0
 
 Warn = Callable[[str], None]
 
@@ -72,6 +75,19 @@ class Permission:
         await asyncio.sleep(jittered(next(self._delays_s)))
 
 
+class Pace:
+    """A step looks at the whole node. On a large, busy one it rests, so that many changes share one look."""
+
+    def __init__(self) -> None:
+        self._paid_at_s = -math.inf
+
+    def rest_s(self, used_s: float, now_s: float) -> float:
+        """After a burst, it keeps to its share of the processor."""
+        paid_at_s = max(self._paid_at_s, now_s - BURST_S / PROCESSOR_SHARE) + used_s / PROCESSOR_SHARE
+        self._paid_at_s = min(paid_at_s, now_s + MAX_REST_S)
+        return max(0.0, self._paid_at_s - now_s)
+
+
 async def converge(
     what: str, step: Callable[[], Awaitable[float | None]], *sources: Changes, rest_s: float = 0.0
 ) -> None:
@@ -80,12 +96,13 @@ async def converge(
     A step works from the present state alone, so nothing that happened during an outage needs replaying.
     """
     backoff, permission, failing = Backoff(), Permission(f"npud does not keep {what}"), False
-    changed = asyncio.Event()
+    changed, pace = asyncio.Event(), Pace()
     with contextlib.ExitStack() as stack:
         for source in sources:
             stack.enter_context(source.raising(changed))
         while True:
             changed.clear()
+            before_s = time.thread_time()
             try:
                 again_s = await step()
             except Forbidden as error:
@@ -102,7 +119,7 @@ async def converge(
             failing = False
             backoff.reset()
             permission.granted()
-            await asyncio.sleep(rest_s)
+            await asyncio.sleep(max(rest_s, pace.rest_s(time.thread_time() - before_s, time.monotonic())))
             await wait_for_flag(changed, again_s)
 
 

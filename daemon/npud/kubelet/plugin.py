@@ -48,9 +48,13 @@ class Plugins:
 
     async def run(self) -> None:
         """Until cancelled. A resource that ends stays registered, since its holders still pass the gate."""
+        published = None
         async with asyncio.TaskGroup() as tasks:
             async for snapshot in self._node.snapshots():
-                for resource in {*self._lists, *snapshot.offers} if snapshot.ready else ():
+                if not snapshot.ready or snapshot.offers is published:
+                    continue
+                published = snapshot.offers
+                for resource in {*self._lists, *snapshot.offers}:
                     if resource not in self._lists:
                         self._lists[resource] = DeviceList()
                         tasks.create_task(self._stay_registered(resource), name=resource)
