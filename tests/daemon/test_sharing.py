@@ -11,6 +11,7 @@ import pytest
 from npuhal.fake.machines import MACHINES
 from tests.support.cluster_side import NODE, Server
 from tests.support.daemon import eventually, fetch, free_port, throughout
+from tests.support.standin import StandIn
 
 WHOLE, CORES = "huawei.com/Ascend310P", "huawei.com/npu-core"
 DYNAMIC = "-presetVirtualDevice=false"
@@ -158,14 +159,17 @@ async def test_a_crash_between_create_and_use_leaks_nothing_and_spares_a_foreign
     assert sorted(vnpus(rig).values()) == [(6, "vir04"), (6, "vir04_3c")]
 
 
-async def test_a_hung_create_fails_its_own_pod_alone_and_leaves_nothing_behind(site):
+@pytest.mark.parametrize("hang", [StandIn.hang, StandIn.hang_changes])
+async def test_a_hung_create_fails_its_own_pod_alone_and_leaves_nothing_behind(site, hang):
     rig = site.install("300i-pro")
     await site.run(DYNAMIC)
-    rig.hang(1)
+    hang(rig, 1)
     assert "NPUSegmentFailed" in await refusal(site.kubelet.admit("stuck", CORES, ["npu-core-0"]))
     other = await site.kubelet.admit("other", CORES, 1)
 
-    rig.hang(1, False)
+    hang(rig, 1, False)
+    if hang is StandIn.hang_changes:
+        await eventually("the late vNPU goes", lambda: ("set_destroy_vdevice", "116") in changes(rig))
     await site.offered(32, CORES)
     await eventually("only the admitted pod has a vNPU", lambda: list(vnpus(rig)) == [vnpu_of(other)])
 

@@ -59,6 +59,8 @@ static void crash(void) {
     abort();
 }
 
+static bool hangs(const struct chip *chip, int flags) { return chip->hung || (chip->changes_hang && flags & MUTATES); }
+
 /* Sends the chip a message. */
 int reach(struct chip *chip, int flags) {
     if (!chip) return INVALID_PARAMETER;
@@ -67,13 +69,13 @@ int reach(struct chip *chip, int flags) {
         if (HOST->denied) return NOT_PERMITTED;
     }
     if (chip->crashes) crash();
-    if (chip->hung || HOST->latency_ns) {
+    if (hangs(chip, flags) || HOST->latency_ns) {
         i64 started = now_ns();
         mark(&self, IN_FLIGHT_MARKS + chip->id, F_RDLCK);
-        for (i64 end; now_ns() < (end = started + (chip->hung ? HOST->timeout_ns : HOST->latency_ns));)
+        for (i64 end; now_ns() < (end = started + (hangs(chip, flags) ? HOST->timeout_ns : HOST->latency_ns));)
             await_change(&self, end);
         mark(&self, IN_FLIGHT_MARKS + chip->id, F_UNLCK);
-        if (chip->hung) return TIME_OUT;
+        if (hangs(chip, flags)) return TIME_OUT;
     }
     if (!(flags & WHILE_DOWN) && down(chip)) return NOT_READY;
     return injected(chip->id);

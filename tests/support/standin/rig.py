@@ -121,6 +121,10 @@ class StandIn:
         """A hung call gives up after a minute, as the real one does. Until then it makes a reset fail."""
         self.set(chip, hung=on)
 
+    def hang_changes(self, chip: int, on: bool = True) -> None:
+        """Only calls that change the chip hang. They take effect, late, once this is turned off."""
+        self.set(chip, changes_hang=on)
+
     def crash(self, chip: int, on: bool = True) -> None:
         """A call that messages the chip kills its process with SIGSEGV."""
         self.set(chip, crashes=on)

@@ -27,7 +27,7 @@ enum { NONE = -2 }; /* a fact that the product lacks */
     X(exists) X(family) X(logic_id) X(card_id) X(device_id) X(board_id) X(mainboard_id) X(slot) X(ai_cores) \
     X(memory_mb) X(partner_card) X(smp) X(pod_id) X(pod_server) X(pod_device) X(pod_rack) X(pod_shape) \
     X(hccs_mask) X(links_known) X(reset_mask) X(absent) X(dropped) X(hung) X(crashes) X(detached) X(shared) \
-    X(network) X(health) X(on_bus_ns) X(up_ns) X(temperature) X(power) X(voltage) X(utilization)
+    X(changes_hang) X(network) X(health) X(on_bus_ns) X(up_ns) X(temperature) X(power) X(voltage) X(utilization)
 #define CHIP_TEXTS(X) X(name) X(kind) X(version) X(npu_name) X(product_type) X(serial) X(die_id) X(pci_address) X(ip)
 #define HOST_NUMBERS(X) \
     X(v2) X(has_events) X(has_bmc) X(bmc_up) X(reset_ns) X(boot_ns) X(loading) X(denied) X(refuses_busy) \
