@@ -28,6 +28,7 @@ NETWORK_POLL_S = 30
 VNPU_POLL_S = 15
 INVENTORY_POLL_S = 300  # each costs a new process
 INCOMPLETE_INVENTORY_POLL_S = 10
+HOLDERS_A_SECOND = 250
 SAVE_GAP_S = 0.02
 SUBSCRIBE_S = 0.5  # events begin a moment after the first poll, so a second one covers the gap
 
@@ -174,11 +175,8 @@ def _usage(state: State, at: Moment) -> Want:
         every_s = DRAIN_POLL_S
     elif waiting or state.memory.slices or state.kubelet.usage is None:
         every_s = min(every_s, 1)
-    moments = [
-        state.kubelet.since,
-        state.kubelet.wanted_at,
-        *(_asks_afresh(state, episode) for episode in waiting),
-    ]
+    moments = [state.kubelet.since, *(_asks_afresh(state, episode) for episode in waiting)]
+    thorough = state.kubelet.wanted_at > state.kubelet.usage_at
     if (waiting or state.memory.bindings) and at.reached(state.handed_over_at):
         moments.append(state.handed_over_at)
     # A grant is looked for a little later, when kubelet has had the time to record it.
@@ -189,8 +187,17 @@ def _usage(state: State, at: Moment) -> Want:
         e.phase.fenced and not fence_holds(state, e.chips) and not at.reached(e.since + 1) for e in waiting
     ):
         every_s = 0.1
+    # A reading costs by the pod, so a full node is read less often while no reset or Allocate waits for it.
+    rest_s = (
+        0
+        if waiting or state.settings.offering.dynamic_vnpus
+        else len(state.tenancy.tenants) / HOLDERS_A_SECOND
+    )
+    if rest_s > 0.1:
+        every_s = max(0 if thorough else every_s, min(rest_s, state.settings.poll_s, RETRY_S))
+    else:
+        moments.append(state.kubelet.wanted_at)
     unasked = state.kubelet.too_old is None and state.settings.hot_reset is not HotReset.OFF
-    thorough = state.kubelet.wanted_at > state.kubelet.usage_at
     return Want(ReadUsage(bool(waiting) or unasked, thorough), every_s, max(moments))
 
 

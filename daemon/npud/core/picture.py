@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from npud.core.binding import room_on
 from npud.core.copying import replace
 from npud.core.explain import Verdict, chip_verdict, episode_verdict
 from npud.core.idleness import blockers
 from npud.core.memory import Chips, Notice, Topic
 from npud.core.moment import Moment
 from npud.core.obstacles import obstacle, recent_attempts, spent_budget
+from npud.core.offers import offered
 from npud.core.rating import Rating
 from npud.core.readings import rating_of
-from npud.core.snapshot import Blocker, ChipView, DomainView, Offer, Snapshot, Status, Tenant
+from npud.core.snapshot import Blocker, ChipView, DomainView, Snapshot, Status, Tenant
 from npud.core.state import State, Told
+from npud.core.tenancy import by_chip
 from npuhal.layout import Domain
 from npuhal.model import PhysicalId
 
@@ -34,17 +34,18 @@ def draw(state: State, at: Moment) -> tuple[State, Snapshot, tuple[Notice, ...]]
         chip: chip_verdict(state, chip, rating, shared.get(chip), at) for chip, rating in ratings.items()
     }
     tenants = _tenants(state)
-    on_chip: dict[PhysicalId, list[Tenant]] = {chip: [] for chip in ratings}
-    for tenant in tenants:
-        for chip in (tenant.chips or frozenset()).intersection(on_chip):
-            on_chip[chip].append(tenant)
+    on_chip = by_chip(tenants) if state.calls else state.tenancy.on_chip
     if state.ready:
         state = _tell(state, verdicts, on_chip, at.now)
     notices = state.outbox
     if notices:
         kept = (n for n in notices if n.topic not in _FAULT_TOPICS or (n.level and n.level.withdraws))
         state = replace(state.remembering(history=(*state.memory.history, *kept)[-MAX_HISTORY:]), outbox=())
-    chips = {chip: _chip_view(state, chip, ratings[chip], verdicts[chip], on_chip[chip]) for chip in ratings}
+    chips = {
+        chip: _chip_view(state, chip, ratings[chip], verdicts[chip], on_chip.get(chip, ()))
+        for chip in ratings
+    }
+    state = replace(state, offered=offered(state, chips))
     snapshot = Snapshot(
         ready=state.ready,
         inventory=state.memory.inventory,
@@ -52,7 +53,7 @@ def draw(state: State, at: Moment) -> tuple[State, Snapshot, tuple[Notice, ...]]
         domains=tuple(
             _domain_view(state, d, blocking.get(d.chips, ()), at) for d in state.hardware.layout.domains
         ),
-        offers=_offers(state, chips),
+        offers=state.offered.offers,
         registered=state.kubelet.connected,
         tenants=tenants if state.kubelet.usage else None,
         bindings=state.memory.bindings,
@@ -77,7 +78,7 @@ def _tenants(state: State) -> tuple[Tenant, ...]:
 def _tell(
     state: State,
     verdicts: Mapping[PhysicalId, Verdict],
-    tenants: Mapping[PhysicalId, list[Tenant]],
+    tenants: Mapping[PhysicalId, tuple[Tenant, ...]],
     now: float,
 ) -> State:
     """Chips that share a sentence share its notice."""
@@ -103,7 +104,9 @@ def _tell(
             topic=verdicts[chips[0]].topic,
             sentence=reason,
             chips=tuple(chips),
-            pods=tuple(dict.fromkeys(tenant.holder.pod for chip in chips for tenant in tenants[chip])),
+            pods=tuple(
+                dict.fromkeys(tenant.holder.pod for chip in chips for tenant in tenants.get(chip, ()))
+            ),
             warning=verdicts[chips[0]].topic not in (Topic.IN_SERVICE, Topic.BOOTING),
         )
         for reason, chips in news.items()
@@ -113,7 +116,7 @@ def _tell(
 
 
 def _chip_view(
-    state: State, chip: PhysicalId, rating: Rating, verdict: Verdict, tenants: list[Tenant]
+    state: State, chip: PhysicalId, rating: Rating, verdict: Verdict, tenants: tuple[Tenant, ...]
 ) -> ChipView:
     hardware, reading, record = state.hardware, state.reading(chip), state.record(chip)
     waits = state.episode_on(chip) is not None
@@ -138,7 +141,7 @@ def _chip_view(
         cordons=record.cordons,
         network_level=rating.network_level,
         network_probe=reading.network if isinstance(reading.network, bool) else None,
-        tenants=tuple(tenants),
+        tenants=tenants,
         processes=reading.processes if waits and isinstance(reading.processes, tuple) else None,
     )
 
@@ -161,32 +164,3 @@ def _domain_view(state: State, domain: Domain, blocking: Sequence[Blocker], at: 
         drain_until=episode.drain_until if episode and episode.phase.fenced else None,
         obstacle=in_the_way,
     )
-
-
-def _offers(state: State, chips: Mapping[PhysicalId, ChipView]) -> dict[str, tuple[Offer, ...]]:
-    offering, tenancy = state.settings.offering, state.tenancy
-    serving = {chip for chip, view in chips.items() if view.status is Status.IN_SERVICE}
-    # Volcano shuns a node whose counts disagree, so a job that may finish on a doubtful chip keeps its ids.
-    finishing = {
-        chip
-        for chip, view in chips.items()
-        if offering.tokens
-        and view.status is Status.FAULTY
-        and not view.broken
-        and not _is_fenced(state, chip)
-    }
-    spare = Counter({chip: room_on(state, chip)[0] for chip in serving} if offering.dynamic_vnpus else {})
-    offers: dict[str, list[Offer]] = {}
-    for unit in state.hardware.units.values():
-        chip, bound = tenancy.standing[unit.id], unit.id in tenancy.bindings
-        healthy = chip in serving or (bound and chip in finishing)
-        if healthy and offering.dynamic_vnpus and not bound:
-            spare[chip] -= 1  # cores under a stray vNPU are not there to give
-            healthy = spare[chip] >= 0
-        offers.setdefault(unit.resource, []).append(Offer(unit, chip, healthy))
-    return {resource: tuple(listed) for resource, listed in offers.items()}
-
-
-def _is_fenced(state: State, chip: PhysicalId) -> bool:
-    episode = state.episode_on(chip)
-    return episode is not None and episode.phase.fenced

@@ -17,8 +17,8 @@ from npud.core.memory import Binding, Chips, Episode, Memory, Notice, Pod, Recor
 from npud.core.observations import Failure, Usage
 from npud.core.policy import Policy
 from npud.core.settings import HotReset, Settings
-from npud.core.snapshot import Status
-from npud.core.tenancy import Tenancy, chips_behind, tenancy_of
+from npud.core.snapshot import Offer, Status
+from npud.core.tenancy import Tenancy, chips_behind, tenancy_of, with_holders
 from npuhal.model import Inventory, PhysicalId, Process, Severity
 
 NEVER = -math.inf
@@ -95,6 +95,14 @@ class Told:
     sentence: str
 
 
+@dataclass(frozen=True)
+class Offered:
+    """The last device lists, and all that they were made from."""
+
+    basis: object = None
+    offers: Mapping[str, tuple[Offer, ...]] = field(default_factory=dict)
+
+
 _BLANK_READING, _BLANK_RECORD = Reading(), Record()
 
 
@@ -127,6 +135,7 @@ class State:
     problems: Mapping[str, str] = field(default_factory=dict)
     returns: Mapping[PhysicalId, str] = field(default_factory=dict)  # why a chip is back in service
     told: Mapping[PhysicalId, Told] = field(default_factory=dict)
+    offered: Offered = field(default=Offered(), compare=False)
     outbox: tuple[Notice, ...] = ()
 
     @property
@@ -187,6 +196,10 @@ class State:
     def with_fresh_tenancy(self) -> State:
         holders = self.kubelet.usage.holders if self.kubelet.usage else ()
         return replace(self, tenancy=tenancy_of(self.hardware, self.memory.bindings, holders))
+
+    def with_fresh_holders(self) -> State:
+        holders = self.kubelet.usage.holders if self.kubelet.usage else ()
+        return replace(self, tenancy=with_holders(self.tenancy, self.hardware, holders))
 
     def with_returns(self, chips: Iterable[PhysicalId], sentence: str) -> State:
         return replace(self, returns={**self.returns, **dict.fromkeys(chips, sentence)})

@@ -14,6 +14,7 @@ from npud.core.memory import Attempt, Memory, Notice, Topic
 from npud.core.moment import Moment
 from npud.core.picture import draw
 from npud.core.policy import Policy
+from npud.core.rating import base_level
 from npud.core.resuming import resumed
 from npud.core.settings import HotReset, Settings
 from npud.core.snapshot import Snapshot
@@ -134,6 +135,21 @@ def _on_eviction(state: State, ended: seen.EvictionEnded, now: float) -> State:
 def is_news(before: State, after: State) -> bool:
     """False only if `decide` would conclude the same. What is under way depends on freshness too."""
     return bool(after.memory.episodes or after.calls or after.grants) or before != after
+
+
+def can_wait(before: State, observation: seen.Observation, after: State) -> bool:
+    """The state already has this news, and no device list, reset or container hangs on its decision."""
+    if after.memory.episodes:
+        return False
+    match observation:
+        case seen.Granted(binding=None):
+            return True
+        case FaultEvent(chip=chip, code=code):
+            record = after.record(chip)
+            fault = record.faults.get(code)
+            mild = fault is not None and not base_level(fault, None, after.policy).withdraws
+            return mild and record.escalations == before.record(chip).escalations
+    return False
 
 
 def decide(state: State, now: float) -> Decision:

@@ -17,19 +17,35 @@ class Tenancy:
     bindings: Mapping[str, Binding] = field(default_factory=dict)  # by unit
     standing: Mapping[str, PhysicalId] = field(default_factory=dict)  # the chip whose health a unit shows
     tenants: tuple[Tenant, ...] = ()
+    on_chip: Mapping[PhysicalId, tuple[Tenant, ...]] = field(default_factory=dict, compare=False)
 
 
 def tenancy_of(hardware: Hardware, bindings: Sequence[Binding], holders: Iterable[Holder]) -> Tenancy:
     by_unit = {unit: binding for binding in bindings for unit in binding.units}
+    return with_holders(Tenancy(bindings=by_unit, standing=_standing(hardware, bindings)), hardware, holders)
+
+
+def with_holders(tenancy: Tenancy, hardware: Hardware, holders: Iterable[Holder]) -> Tenancy:
+    """On the same hardware and bindings. What has not changed stays the same object, and so compares fast."""
+    bindings, known = tenancy.bindings, {tenant.holder: tenant for tenant in tenancy.tenants}
     tenants = tuple(
-        Tenant(
+        known.get(holder)
+        or Tenant(
             holder=holder,
-            chips=chips_behind(hardware, by_unit, holder.units),
-            vnpu=vnpu_behind(hardware, by_unit, holder.units),
+            chips=chips_behind(hardware, bindings, holder.units),
+            vnpu=vnpu_behind(hardware, bindings, holder.units),
         )
         for holder in holders
     )
-    return Tenancy(bindings=by_unit, standing=_standing(hardware, bindings), tenants=tenants)
+    return Tenancy(bindings=bindings, standing=tenancy.standing, tenants=tenants, on_chip=by_chip(tenants))
+
+
+def by_chip(tenants: Iterable[Tenant]) -> dict[PhysicalId, tuple[Tenant, ...]]:
+    on_chip: dict[PhysicalId, list[Tenant]] = {}
+    for tenant in tenants:
+        for chip in tenant.chips or ():
+            on_chip.setdefault(chip, []).append(tenant)
+    return {chip: tuple(listed) for chip, listed in on_chip.items()}
 
 
 def chips_behind(

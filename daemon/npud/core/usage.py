@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from npud.core.copying import replace
 from npud.core.memory import Binding, Pod, Slice
 from npud.core.observations import Failure, Granted, Registration, UsageRead
+from npud.core.slices import with_doubts
 from npud.core.snapshot import Holder
 from npud.core.state import Grant, State
 from npud.core.words import printable
@@ -57,7 +58,7 @@ def on_usage(state: State, read: UsageRead) -> State:
         too_old = True
     state = state.with_kubelet(usage=usage, usage_at=read.asked_at, error="", too_old=too_old)
     if before is None or before.holders != usage.holders:
-        state = state.with_fresh_tenancy()
+        state = state.with_fresh_holders()
     if state.grants:
         state = replace(state, grants=_unsettled(state, usage.holders, read.asked_at))
     if not state.memory.bindings or read.asked_at < state.handed_over_at:
@@ -123,6 +124,8 @@ def on_granted(state: State, granted: Granted, now: float) -> State:
 
 
 def on_revoked(state: State, units: frozenset[str]) -> State:
+    if binding := state.tenancy.bindings.get(min(units)):
+        state = replace(state, memory=with_doubts(state.memory, binding.chips[0]))
     return replace(state, grants={held: grant for held, grant in state.grants.items() if held != units})
 
 

@@ -1,7 +1,8 @@
 """The one loop that owns the state.
 
 An observation changes the state at once. The decision follows in the next turn, which many observations can
-share. No turn is taken but for an observation, a job's end or a deadline.
+share, or a moment later where nothing hangs on it.
+No turn is taken but for an observation, a job's end or a deadline.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from npud.core.observations import Failure, Observation
 from npud.core.orders import Order
 from npud.core.snapshot import Snapshot
 from npud.core.state import State
-from npud.core.step import decide, is_news, observe
+from npud.core.step import can_wait, decide, is_news, observe
 from npud.node.clock import Clock
 from npud.node.ports import Sample
 from npud.node.runner import Edges, Runner, attempt
@@ -25,6 +26,7 @@ from npuhal.model import PhysicalId
 
 MAX_SLEEP_S = 10  # so that the probe can tell a sleeping loop from a stuck one
 ORDER_SAVE_S = 5
+SHARED_DECISION_S = 0.05  # bounds the cost of a storm, and keeps the decision out of Allocate's way
 
 Condition = Callable[[State], object]
 
@@ -65,9 +67,11 @@ class Node:
             await schedule.stop()
 
     def submit(self, observation: Observation) -> None:
-        before = self.state
-        self.state = observe(before, observation, self._clock.now())
-        if self._undecided or self._waiters or is_news(before, self.state):
+        before, now = self.state, self._clock.now()
+        self.state = observe(before, observation, now)
+        if can_wait(before, observation, self.state):
+            self._decide_by(now + SHARED_DECISION_S)
+        elif self._undecided or self._waiters or is_news(before, self.state):
             self._decide_soon()
 
     async def order(self, order: Order) -> str:
@@ -140,6 +144,14 @@ class Node:
     def _decide_soon(self) -> None:
         self._undecided = True
         self._turn_soon()
+
+    def _decide_by(self, time: float) -> None:
+        self._decide_at = min(self._decide_at, time)
+        if time < self._turn_at and not self._turn_is_near:
+            if self._next_turn:
+                self._next_turn.cancel()
+            self._turn_at = time
+            self._next_turn = self._loop.call_later(time - self._clock.peek(), self._turn)
 
     def _turn_soon(self) -> None:
         if self._turn_is_near:
