@@ -5,6 +5,7 @@ The judge knows what really happens, and what npud shows to the outside. It call
 
 from collections import Counter
 
+from npud.node.ports import UnknownDevice
 from npuhal.products import template_named
 from tests.sim.scenario import RESETTABLE, WITHDRAWING
 from tests.sim.world import Violation
@@ -147,9 +148,10 @@ class Judge:
     def on_rejected(self, pod, error):
         offering = self._site.scenario.settings.offering
         may_fail = offering.tokens or offering.dynamic_vnpus or isinstance(error, ConnectionError)
-        self.require(
-            may_fail or self._site.scenario.mode == "static vNPUs", ONE_CHIP, f"Allocate refused: {error}"
-        )
+        # An operator can have a silent chip forgotten just as kubelet gives it away.
+        forgotten = self._site.chips.all.keys() - self._site.daemon.node.snapshot.chips.keys()
+        unknown = forgotten and self._world.counts["order"] and isinstance(error, UnknownDevice)
+        self.require(may_fail or unknown, ONE_CHIP, f"Allocate refused: {error}")
 
     def on_start(self, pod):
         if pod.ungated:
