@@ -80,7 +80,6 @@ def test_the_manifest_recovers_a_chip_under_its_own_account(image, bundle, clust
     name = daemon_pod(cluster, "app.kubernetes.io/component=node")
     wait_until("the new pod knows of the cordon", lambda: "cordoned" in npud("status"))
     cluster.wait_allocatable(7)
-    cluster.node.path("/etc/hccn.conf").unlink()
 
 
 def test_the_image_recovers_a_chip_under_the_vendors_manifest(image, cluster, driver):

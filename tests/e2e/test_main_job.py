@@ -180,6 +180,23 @@ def test_pods_of_1_2_4_and_1_chips_each_land_within_one_ring(cluster, daemon, wo
         assert len({chip // 4 for chip in chips}) == 1, chips
 
 
+def test_a_pods_own_mounts_outrank_the_drivers(cluster, daemon, workdir):
+    driver = "/usr/local/Ascend/driver"
+    files = f"mkdir -p {driver}/lib64; echo host | tee {driver}/{{version.info,own,lib64/a}} /etc/hccn.conf"
+    cluster.run("bash", "-ec", files)
+    daemon(hardware(workdir))
+    cluster.wait_allocatable(8)
+    (workdir / "hccn.conf").write_text("pod\n")
+    cluster.run_pod(pod("plain", 1))
+    cluster.run_pod(pod("own", 1, mounts={driver: driver, "/etc/hccn.conf": workdir / "hccn.conf"}))
+
+    read = ("cat", "/etc/hccn.conf", f"{driver}/lib64/a", f"{driver}/own")
+    assert cluster.pod_exec("plain", *read, check=False).split() == ["host", "host"]
+    assert cluster.pod_exec("own", *read).split() == ["pod", "host", "host"]
+    with pytest.raises(RuntimeError, match="Read-only"):
+        cluster.pod_exec("plain", "touch", f"{driver}/lib64/b")
+
+
 def test_the_cdi_names_that_kubelet_gets_are_in_the_specification(cluster, daemon, workdir):
     """This cluster's containerd is too old to resolve them."""
     daemon(hardware(workdir), "--cdi")

@@ -87,6 +87,17 @@ def test_a_dynamic_vnpu(cluster, daemon, card):
     wait_until("the vNPU is destroyed", lambda: not card.vnpus(CHIP))
 
 
+def test_a_dynamic_vnpu_follows_volcanos_annotation(cluster, daemon, card):
+    npud = daemon(card, "-presetVirtualDevice=false", "-volcanoType=true")
+    cluster.wait_allocatable(8, CORES)
+    chosen = {CORES: f"{CHIP}-vir04_4c_dvpp", "predicate-time": "1"}
+    cluster.run_pod(pod("job", 4, resource=CORES, annotations=chosen, restartPolicy="Always"))
+
+    (vnpu,) = card.vnpus(CHIP)
+    assert (vnpu.template, cluster.chips_of("job")) == ("vir04_4c_dvpp", {vnpu.id})
+    lasts_through_a_restart(cluster, npud, "job", CORES, 8)
+
+
 def test_a_time_slice(cluster, daemon, card):
     npud = daemon(card, "-shareDevCount=2", "-hotReset=0")
     cluster.wait_allocatable(2, CARD)

@@ -9,7 +9,7 @@ SWEPT_KINDS = [kind for kind in KINDS if kind != "Namespace"]
 IN_EVERY_NAMESPACE = {("ConfigMap", "kube-root-ca.crt"), ("ServiceAccount", "default")}
 RESET_FILES = """
     rm -rf --one-file-system /var/lib/npud /var/log/mindx-dl /run/cdi /user/* /etc/cdi/* /usr/local/Ascend/*
-    rm -f /dev/*davinci* /dev/devmm_svm /dev/hisi_hdc
+    rm -f /etc/hccn.conf /dev/*davinci* /dev/devmm_svm /dev/hisi_hdc
     for name in davinci{0..15} davinci_manager devmm_svm hisi_hdc; do mknod -m 666 /dev/$name c 1 3; done
 """
 
