@@ -159,3 +159,11 @@ async def test_the_manual_lists_every_series_and_no_other(node):
     known |= {f"npu_chip_info_error_code_{n}" for n in range(1, exporter.MAX_ERROR_CODES)}
     counters = re.compile("npu_chip_info_(hbm_ecc|hccs|pcie|sio)_")  # the backend names these
     assert {name for name in documented() if not counters.match(name)} == known
+
+
+async def test_an_init_container_that_has_ended_is_no_second_holder(node):
+    init = tenant("job", 1, container="init")
+    node.hold(replace(init, holder=replace(init.holder, listed=False)))
+    node.hold(tenant("job", 1))
+    page = await second_scrape(node)
+    assert page.values("container_npu_used_memory", pod_name="job", container_name="main") == [2048]

@@ -105,7 +105,9 @@ def _chip_points(view: ChipView, reading: Reading) -> Iterator[Point]:
 
 
 def _attribution(tenants: Iterable[Tenant]) -> Labels:
-    holders = [tenant.holder for tenant in tenants if tenant.holder.pod.name]
+    named = [tenant.holder for tenant in tenants if tenant.holder.pod.name]
+    # Kubelet's checkpoint keeps an init container for as long as its pod runs.
+    holders = [holder for holder in named if holder.listed] or named
     pods = {(holder.pod.namespace, holder.pod.name) for holder in holders}
     containers = {holder.container for holder in holders}
     if len(pods) > 1:
