@@ -4,13 +4,14 @@ from pathlib import Path
 import pytest
 import yaml
 
-from npud.doctor.cluster import RULES, check_version
+from npud.doctor.cluster import RULES, check_access, check_version
 from npud.doctor.findings import Verdict
 from npud.doctor.hardware import check_own_workers
 from npud.doctor.host import check_state_dir
 from npud.doctor.privileges import Privileges, check_privileges
 from npud.doctor.readings import read_hardware
 from npud.doctor.runtime import check_runtime
+from tests.support.cluster_side import VENDOR_ROLE
 from tests.support.driving import driving
 from tests.support.rig import FakeRig
 
@@ -93,3 +94,21 @@ def test_the_access_checked_is_the_access_that_the_manifest_grants():
         for verb in rule["verbs"]
     }
     assert {(verb, resource, where) for verbs, resource, where in RULES for verb in verbs.split()} == granted
+
+
+class Reviewer:
+    def __init__(self, role):
+        self.role = role
+
+    async def create(self, path, review):
+        asked = review["spec"]["resourceAttributes"]
+        resource = "/".join(filter(None, (asked["resource"], asked["subresource"])))
+        return {"status": {"allowed": asked["verb"] in self.role.get(resource, "").split()}}
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [({}, Verdict.WARN), ({"nodes": "get list watch patch"}, Verdict.OK), ({"nodes": "get"}, Verdict.FAIL)],
+)
+async def test_the_vendors_role_is_no_failure(changes, verdict):
+    assert (await check_access(Reviewer(VENDOR_ROLE | changes))).verdict is verdict

@@ -12,9 +12,11 @@ from npud.errors import UserError
 from npud.kube.client import Api, ApiError, Forbidden, NotFound, connect, path_of
 
 # verbs, resource, namespace (empty: all)
+_NODE_WATCH = ("list watch", "nodes", "")  # the vendor's role lacks it, and npud then polls
 RULES = (
     ("get list watch patch", "pods", ""),
-    ("get list watch patch", "nodes", ""),
+    ("get patch", "nodes", ""),
+    _NODE_WATCH,
     ("patch", "nodes/status", ""),
     ("create", "events", ""),
     ("list watch", "configmaps", ""),
@@ -40,7 +42,7 @@ async def check_cluster(kubeconfig: Path | None, node_name: str, *, cdi: bool) -
     if api is None:
         return _unchecked(Verdict.SKIP, "no API credentials", "Run this in npud's pod, or give --kubeconfig.")
     try:
-        access = await _check_access(api)
+        access = await check_access(api)
         about_node, runtime_version = await _check_node(api, node_name, cdi=cdi)
         return Cluster((access, about_node), runtime_version)
     except ApiError as error:
@@ -83,11 +85,16 @@ async def _check_node(api: Api, name: str, *, cdi: bool) -> tuple[Finding, str]:
     return check_version(about.get("kubeletVersion", ""), cdi=cdi), about.get("containerRuntimeVersion", "")
 
 
-async def _check_access(api: Api) -> Finding:
+async def check_access(api: Api) -> Finding:
     may_evict = not await _lacking(api, *_EVICTION)
-    if lacking := [phrase for rule in RULES if (phrase := await _lacking(api, *rule))]:
+    lacking = {rule: phrase for rule in RULES if (phrase := await _lacking(api, *rule))}
+    summary = f"not allowed to {'; '.join(lacking.values())}"
+    if lacking.keys() == {_NODE_WATCH}:
+        remedy = "Grant that, or a pause, cordon or reset by annotation takes minutes to act."
+        return Finding("RBAC", Verdict.WARN, summary, remedy)
+    if lacking:
         remedy = "Apply the roles in deploy/daemonset.yaml, and run under their service account."
-        return Finding("RBAC", Verdict.FAIL, f"not allowed to {'; '.join(lacking)}", remedy)
+        return Finding("RBAC", Verdict.FAIL, summary, remedy)
     eviction = "eviction too" if may_evict else "--evict would also need create on pods/eviction"
     return Finding("RBAC", Verdict.OK, f"everything that npud needs is allowed; {eviction}")
 
