@@ -7,6 +7,7 @@ import time
 import aiohttp
 import pytest
 
+from npud.cli.main import main
 from npud.controller.status import show
 from npud.errors import UserError
 from tests.support.apiserver import Refusal, until
@@ -64,6 +65,16 @@ def test_status_without_a_controller_says_so(server):
         show(server.kubeconfig, False)
 
 
+@pytest.mark.parametrize("text", ["", "[" * 9999, '{"leader": "a", "updated_s": 1e300}'], ids=len)
+def test_a_damaged_status_is_one_line(server, text, monkeypatch, capsys):
+    meta = {"namespace": "kube-system", "name": "npud-controller-status"}
+    server.add({"kind": "ConfigMap", "metadata": meta, "data": {"status.json": text}})
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.setenv("KUBECONFIG", str(server.kubeconfig))
+    assert main(["status", "--cluster"]) == 1
+    assert "is malformed" in capsys.readouterr().err
+
+
 async def test_bad_input_is_reported_and_costs_only_its_own_node(server, start):
     tampered = device_info("n1", [0])
     tampered["data"]["DeviceInfoCfg"] = tampered["data"]["DeviceInfoCfg"].replace("80E", "90E")
@@ -81,16 +92,29 @@ async def test_bad_input_is_reported_and_costs_only_its_own_node(server, start):
     assert ("CheckCode" in said["n1"], "stale" in said["n2"], '"forced"' in said["typo"]) == (True,) * 3
 
 
+async def test_a_damaged_record_is_reported_and_stops_nothing(server, start):
+    cause = {"reason": "CardUnhealthy", "pod": "p", "node": "n1"}
+    entry = {"at_s": 1e300, "why": "", "causes": [cause], "reach": "job", "size": 1, "stage": "expired"}
+    records = {"timeless": json.dumps({"rounds": [entry]}), "cut": "{"}
+    for name, text in records.items():
+        meta = {"namespace": "kube-system", "name": name, "labels": {"npud.io/controller": "job"}}
+        server.add({"kind": "ConfigMap", "metadata": meta, "data": {"job": "a/Job/b", "record": text}})
+    await start()
+    await settled(server)
+    await until(lambda: server.status().get("problem_count") == 2)
+    await until(lambda: dict(server.events("BadInput")).keys() == records.keys())
+
+
 async def test_a_copy_that_is_silently_behind_deletes_nothing(server, start):
     server.add(node("n1"), pod("p", "n1", [0], opted()))
     await start()
 
     def heal_unseen(request):
-        if request.verb == "get" and not server.seen("get", "nodes")[1:]:
+        if (request.verb, request.key) == ("get", "kube-system/mindx-dl-deviceinfo-n1"):
             server.silence()
             server.add(device_info("n1"))
 
-    server.before = lambda request: request.resource == "nodes" and heal_unseen(request)
+    server.before = heal_unseen
     server.add(device_info("n1", [0]))
     await until(lambda: server.seen("get", "nodes"))
     await asyncio.sleep(0.5)
@@ -178,3 +202,13 @@ async def test_the_brake_holds_across_a_restart_and_lets_go(server, start):
     assert (len(server.status()["braking_for"]), server.pods()) == (4, names)
     server.add(device_info("n2"), device_info("n3"))
     await until(lambda: server.pods() == names[2:] and server.events("BrakeReleased"))
+
+
+async def test_cleanup_lifts_a_taint_that_a_removed_controller_left(server):
+    ours, other = ({"key": key, "effect": "NoSchedule"} for key in ("npud.io/unhealthy", "dedicated"))
+    server.add(node("n1") | {"spec": {"taints": [ours, other]}})
+    for flags, left in ((["--dry-run"], [ours, other]), ([], [other])):
+        assert (
+            await asyncio.to_thread(main, ["cleanup", "n1", f"--kubeconfig={server.kubeconfig}", *flags]) == 0
+        )
+        assert server.get("nodes", "n1")["spec"]["taints"] == left

@@ -107,3 +107,33 @@ async def test_the_schedulers_victims_stand_where_it_needs_more_than_a_chip(serv
 async def test_a_request_that_is_not_the_schedulers_gets_an_error(ask):
     assert "nodeCacheCapable" in (await ask("filter", "a", NodeNames=None))["Error"]
     assert "not a scheduler's request" in (await ask("filter", "a", Pod=[1]))["Error"]
+
+
+@pytest.mark.parametrize(
+    ("tolerations", "victims"), [([], []), ([{"key": "sick", "operator": "Exists"}], ["d"])]
+)
+async def test_nobody_goes_from_a_node_that_has_been_tainted_since(server, ask, tolerations, victims):
+    server.add(node("n1", vnpu_chips=2) | {"spec": {"taints": [{"key": "sick", "effect": "NoSchedule"}]}})
+    await ask("filter", pending("urgent", 4, 10, tolerations=tolerations))
+    await until(lambda: evicted(server) if victims else server.seen("get", "nodes"))
+    await asyncio.sleep(0.3)
+    assert evicted(server) == victims
+
+
+@pytest.mark.parametrize(
+    ("sent", "answer"),
+    [
+        (b"POST /fil", b""),
+        (b"POST /filter HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{", b"HTTP/1.1 408"),
+    ],
+    ids=["header", "body"],
+)
+async def test_a_stalled_request_is_ended(start, monkeypatch, sent, answer):
+    monkeypatch.setattr("npud.controller.web.IDLE_S", 1)
+    monkeypatch.setattr("npud.controller.web.BODY_S", 0.1)
+    settings, _ = await start(preemption=True)
+    reader, writer = await asyncio.open_connection("127.0.0.1", settings.extender_port)
+    writer.write(sent)
+    async with asyncio.timeout(30):
+        assert await reader.read(12) == answer
+    writer.close()

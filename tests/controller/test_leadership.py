@@ -61,7 +61,17 @@ def test_a_new_leader_finishes_the_round_from_its_record(server, spawn):
 
 def test_a_leader_that_was_frozen_past_its_lease_deletes_nothing(server, spawn):
     leader = half_done(server, spawn)
-    leader.send_signal(signal.SIGSTOP)
+    refuse, frozen = server.before, []
+
+    def freeze(request):
+        """While it waits for an answer: no lease can recall a request that is already on its way."""
+        if request.verb == "delete":
+            leader.send_signal(signal.SIGSTOP)
+            frozen.append(request)
+        refuse(request)
+
+    server.before = freeze
+    server.wait(lambda: frozen, 60)
     time.sleep(3)
     usurper = {"holderIdentity": "other", "leaseDurationSeconds": 300}
     server.patch("leases", "kube-system/npud-controller", {"spec": usurper})

@@ -50,6 +50,19 @@ def failed(victim, ago_s=10, phase="Failed"):
     return replace(victim, phase=phase, failed_s=NOW - ago_s)
 
 
+def ended(reason, age_s):
+    """A job with retries to spend, one of whose pods failed 10 s ago without a container's exit."""
+    labels = opted("job", fault_retry_times="3")
+    item = objects.pod("a", labels=labels, now_s=NOW, age_s=age_s)
+    unready = {"type": "Ready", "status": "False", "lastTransitionTime": objects.stamp(NOW - 10)}
+    item["status"] |= {"phase": "Failed", "reason": reason, "conditions": [unready]}
+    return [read_pod(item), pod("b", "n2", labels=labels)]
+
+
+def by_kubelet_id(name):
+    return [pod("a", chips=(), notes={"huawei.com/kltDev": name}), pod("b", "n2")]
+
+
 BOTH = {"a": "force", "b": "force"}
 ON = opted("job", pod_rescheduling="on")
 CASES = {
@@ -63,7 +76,8 @@ CASES = {
     "stale report": (pair(), chips(0, at_s=NOW - 1000), {}),
     "report from the future": (pair(), chips(0, at_s=NOW + 1000), {}),
     "report older than the pod": (pair(age_s=2), chips(0, at_s=NOW - 5), {}),
-    "and still there later": (pair(age_s=20), chips(0, at_s=NOW - 25), BOTH),
+    "while its daemon backs off": (pair(age_s=35), chips(0, at_s=NOW - 300), {}),
+    "and still there later": (pair(age_s=65), chips(0, at_s=NOW - 70), BOTH),
     "host unhealthy": (pair(), host("UnHealthy"), BOTH),
     "host report stale": (pair(), host("UnHealthy", NOW - 4000), {}),
     "host pre-separated": (pair(), host("PreSeparate"), {}),
@@ -88,6 +102,12 @@ CASES = {
     "died of the fault": ([failed(pod("a")), pod("b", "n2")], chips(0), BOTH),
     "died long before it": ([failed(pod("a"), 300), pod("b", "n2")], chips(0), {}),
     "crashed, no retries": ([failed(pod("a")), pod("b", "n2")], chips(), {}),
+    "rejected for a withdrawn chip": (ended("UnexpectedAdmissionError", 10), chips(), {}),
+    "rejected for a lower count": (ended("OutOfhuawei.com/Ascend910", 10), chips(), {}),
+    "evicted by kubelet after a day": (ended("Evicted", 86400), chips(), BOTH),
+    "static vNPU": (by_kubelet_id("Ascend910-5c.1cpu.8g-100-0"), chips(0), BOTH),
+    "static vNPU of another chip": (by_kubelet_id("Ascend910-5c.1cpu.8g-116-1"), chips(0), {}),
+    "a token": (by_kubelet_id("Ascend910-0"), chips(0), {}),
     "a Job's only pod failed": ([failed(pod("a", owner="Job/j"))], chips(0), {}),
 }
 
@@ -198,7 +218,23 @@ BURSTS = {
 def test_brake(began_s, population, engaged):
     brake = Brake(25, 3)
     for number, since_s in enumerate(began_s):
-        brake.note(f"n{number}", since_s)
+        brake.note(f"n{number}", {"chip 0": since_s})
     assert bool(brake.holding_for(population)) == engaged
-    brake.note("n1", None)
+    brake.note("n1", {})
     assert not brake.holding_for(population)
+
+
+def test_old_faults_neither_hide_a_burst_nor_keep_it():
+    brake = Brake(25, 3)
+    old = {f"n{day}": {"chip 0": day * -86400} for day in (1, 2, 3)}
+    for node, faults in old.items():
+        brake.note(node, faults)
+    brake.note("n1", old["n1"] | {"chip 1": 0, "chip 2": 0, "chip 3": 0})
+    assert not brake.holding_for(8)
+    for node in ("n2", "n3"):
+        brake.note(node, old[node] | {"chip 1": 5})
+    assert brake.holding_for(8) == list(old)
+    brake.restore(old, 9000)
+    assert brake.holding_for(8) == list(old)
+    brake.note("n3", old["n3"])
+    assert not brake.holding_for(8)

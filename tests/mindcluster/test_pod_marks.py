@@ -1,10 +1,13 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from npud.core.memory import Pod
 from npud.mindcluster import gojson
 from npud.node.ports import Claim
+from npuhal.fake.machines import MACHINES
+from npuhal.model import Vnpu
 from tests.support.apiserver import Refusal, until
 from tests.support.cluster_side import (
     CLAIMED,
@@ -74,6 +77,15 @@ async def test_one_refused_pod_does_not_stop_the_others(server):
     server.before = webhook
     async with running(server, node):
         await until(lambda: REAL in server.notes("job"))
+
+
+async def test_a_static_vnpu_is_named_only_by_kubelets_id(server):
+    resource, unit = "huawei.com/Ascend310P-2c", "Ascend310P-2c-116-1"
+    first, *rest = MACHINES["300i-pro"].chips
+    node = CoreNode(chips=(replace(first, vnpus=(Vnpu(id=116, template="vir02"),)), *rest))
+    node.hold(server.add_pod("job", 1, resource=resource, running=True), [unit], resource=resource)
+    async with running(server, node):
+        assert await until(lambda: server.notes("job")) == {KLT: unit}
 
 
 async def test_a_dynamic_vnpu_is_named_with_its_group(server):

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from npud.cli.arguments import Parser
+from npud.cli.credentials import operator_kubeconfig
+from npud.controller.reports import TAINT
 from npud.core.words import printable
 from npud.errors import UserError
 from npud.kube.annotations import PREFIX
-from npud.kube.client import Api, ApiError, Conflict, NotFound, connect, has_credentials, path_of
+from npud.kube.client import Api, ApiError, Conflict, Json, NotFound, connect, path_of
 from npud.kube.marks import CONDITION
 from npud.kube.own_node import trim_node
+from npud.kube.watch import pages
 from npud.mindcluster.config_maps import fetch
 from npud.mindcluster.device_info import name_for
 from npud.mindcluster.keys import NAMESPACE
@@ -25,7 +28,7 @@ WRITE_ATTEMPTS = 5
 def main(arguments: Sequence[str]) -> int:
     parser = Parser(
         "cleanup",
-        f"Remove the {CONDITION} condition and the {PREFIX} annotations from nodes that npud has left.\n"
+        f"Remove the {CONDITION} condition and the {PREFIX} marks from nodes that npud has left.\n"
         "What the vendor's components read stays, and cordoned or separated chips stay out.\n"
         "Stop npud on those nodes first, or it writes its marks again.",
         examples=["npud cleanup node1 node2", "npud cleanup --all --dry-run"],
@@ -45,13 +48,7 @@ def main(arguments: Sequence[str]) -> int:
     nodes = [] if options.all else [name for name in options.nodes or [os.environ.get("NODE_NAME")] if name]
     if not nodes and not options.all:
         parser.error("name a node, or give --all")
-    return asyncio.run(_clean(options.kubeconfig or _default_kubeconfig(), nodes, options.dry_run))
-
-
-def _default_kubeconfig() -> Path | None:
-    if has_credentials(None):
-        return None
-    return Path(os.environ.get("KUBECONFIG", "").split(os.pathsep)[0] or "~/.kube/config").expanduser()
+    return asyncio.run(_clean(operator_kubeconfig(options.kubeconfig), nodes, options.dry_run))
 
 
 async def _clean(kubeconfig: Path | None, nodes: Sequence[str], dry_run: bool) -> int:
@@ -74,23 +71,19 @@ async def _clean(kubeconfig: Path | None, nodes: Sequence[str], dry_run: bool) -
 
 
 async def _all_nodes(api: Api) -> list[str]:
-    names: list[str] = []
-    query = {"limit": "250"}
-    while True:
-        page = await api.get(path_of("nodes"), query)
-        names += [item["metadata"]["name"] for item in page.get("items") or ()]
-        if not (token := page["metadata"].get("continue")):
-            return names
-        query["continue"] = token
+    listed = pages(api, path_of("nodes"), {})
+    return [item["metadata"]["name"] async for page in listed for item in page.get("items") or ()]
 
 
 async def _clean_node(api: Api, name: str, dry_run: bool) -> bool:
     """False if there is no such node."""
     try:
-        node = trim_node(await api.get(path_of("nodes", "", name)))
+        item = await api.get(path_of("nodes", "", name))
     except NotFound:
         return False
-    verb = "would remove" if dry_run else "removed"
+    node, verb = trim_node(item), "would remove" if dry_run else "removed"
+    if tainted := await _clean_taint(api, item, dry_run):
+        print(f"{name}: {verb} the taint {TAINT}")
     ours = {key: value for key, value in sorted(node.annotations.items()) if key.startswith(PREFIX)}
     if ours and not dry_run:
         await api.patch(path_of("nodes", "", name), {"metadata": {"annotations": dict.fromkeys(ours)}})
@@ -104,11 +97,21 @@ async def _clean_node(api: Api, name: str, dry_run: bool) -> bool:
     had_baseline, kept_out = await _clean_device_info(api, name_for(name), dry_run)
     if had_baseline:
         print(f"{name}: {verb} the annotation {BASELINE} from {NAMESPACE}/{name_for(name)}")
-    elif not ours and CONDITION not in node.conditions:
+    elif not (tainted or ours or CONDITION in node.conditions):
         print(f"{name}: nothing to remove")
     if kept_out:
         print(f"{name}: still kept out by {SEPARATED}: {printable(kept_out)}")
     return True
+
+
+async def _clean_taint(api: Api, node: Json, dry_run: bool) -> bool:
+    """Whether it had the controller's taint. A patch replaces the whole list, so it names the version."""
+    meta, taints = node["metadata"], (node.get("spec") or {}).get("taints") or []
+    others = [taint for taint in taints if taint["key"] != TAINT]
+    if others != taints and not dry_run:
+        patch = {"metadata": {"resourceVersion": meta["resourceVersion"]}, "spec": {"taints": others}}
+        await api.patch(path_of("nodes", "", meta["name"]), patch)
+    return bool(others != taints)
 
 
 async def _clean_device_info(api: Api, name: str, dry_run: bool) -> tuple[bool, str]:

@@ -42,9 +42,10 @@ def main(arguments: Sequence[str]) -> int:
     add_state_dir_flag(parser)
     options = parser.parse_args(arguments)
     if options.cluster:
+        from npud.cli.credentials import operator_kubeconfig
         from npud.controller.status import show as show_cluster
 
-        return show_cluster(options.kubeconfig, options.json)
+        return show_cluster(operator_kubeconfig(options.kubeconfig), options.json)
     if options.kubeconfig:
         parser.error("--kubeconfig needs --cluster")
     state_dirs, console = candidate_state_dirs(options.state_dir), Console()

@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
 
 WINDOW_S = 600.0
 
 
 class Brake:
-    """It holds while too many of the nodes that are failing now began to within one window.
+    """It holds while too many nodes have a standing fault that began within one window.
 
-    So old faults that nobody has repaired do not add up to it, and time alone does not release it.
+    So old faults that nobody has repaired neither add up to it nor hide new ones, and time alone does not
+    release it.
     """
 
     def __init__(self, percent: int, min_nodes: int) -> None:
-        self.failing: dict[str, float] = {}  # since when
+        self.failing: dict[str, dict[Hashable, float]] = {}  # since when, by node and fault
         self._percent = percent
         self._min_nodes = min_nodes
         self._burst: list[str] | None = []
 
-    def note(self, node: str, since_s: float | None) -> None:
-        """None: the node is well. A node that keeps failing keeps its first time."""
-        if (since_s is None) == (node not in self.failing):
+    def note(self, node: str, faults: Mapping[Hashable, float]) -> None:
+        """Each of the node's faults, with when it began. One that is known keeps its first time."""
+        known = self.failing.get(node, {})
+        if known.keys() == faults.keys():
             return
         self._burst = None
-        if since_s is None:
-            del self.failing[node]
+        if faults:
+            self.failing[node] = {fault: known.get(fault, since_s) for fault, since_s in faults.items()}
         else:
-            self.failing[node] = since_s
+            del self.failing[node]
 
     def restore(self, nodes: Iterable[str], since_s: float) -> None:
         """An earlier leader saw these fail together, though their reports may date the faults apart."""
-        self.failing.update({node: since_s for node in nodes if node in self.failing})
+        for faults in filter(None, map(self.failing.get, nodes)):
+            faults[max(faults, key=faults.__getitem__)] = since_s
         self._burst = None
 
     def holding_for(self, population: int) -> list[str]:
@@ -44,10 +48,17 @@ class Brake:
         return self._burst if len(self._burst) >= enough else []
 
     def _largest_burst(self) -> list[str]:
-        nodes = sorted(self.failing, key=self.failing.__getitem__)
-        best, first = range(0), 0
-        for last, node in enumerate(nodes):
-            while self.failing[node] - self.failing[nodes[first]] > WINDOW_S:
+        onsets = sorted((at_s, node) for node, faults in self.failing.items() for at_s in faults.values())
+        window: Counter[str] = Counter()
+        best, most, first = slice(0), 0, 0
+        for last, (at_s, node) in enumerate(onsets):
+            window[node] += 1
+            while at_s - onsets[first][0] > WINDOW_S:
+                _, past = onsets[first]
+                window[past] -= 1
+                if not window[past]:
+                    del window[past]
                 first += 1
-            best = max(best, range(first, last + 1), key=len)
-        return nodes[best.start : best.stop]
+            if len(window) > most:
+                best, most = slice(first, last + 1), len(window)
+        return list(dict.fromkeys(node for _, node in onsets[best]))

@@ -139,9 +139,13 @@ class Cluster:
         faults = health.faults(now_s) if exists else []
         (self.npu_nodes.add if has_npus else self.npu_nodes.discard)(node)
         (self.faulty_nodes.add if faults else self.faulty_nodes.discard)(node)
-        began_s = [fault.since_s or now_s for fault in faults if fault.moves_pods and has_npus]
         # A new policy can make an old code grave, so what we saw happen is dated by our own clock.
-        self.brake.note(node, (now_s if self._loaded else max(began_s)) if began_s else None)
+        began_s: dict[Hashable, float] = {
+            (fault.kind, fault.device): now_s if self._loaded else fault.since_s or now_s
+            for fault in faults
+            if fault.moves_pods and has_npus
+        }
+        self.brake.note(node, began_s)
 
     async def _read(self, path: str, trim: Callable[[Json], T | None]) -> T | None:
         try:

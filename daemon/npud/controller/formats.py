@@ -13,6 +13,7 @@ from npud.core.words import printable
 T = TypeVar("T")
 
 MAX_TEXT = 256 * 1024  # a report of 16 chips with every fault code is a tenth of this
+MAX_TIME_S = 2**36  # any Unix time below this can be printed as a date
 
 # Ascend910-3, Ascend310P-IPro-3, a share (Ascend310P-3-17), or a vNPU (Ascend310P-2c.1cpu-100-3_1).
 _DEVICE = re.compile(

@@ -10,7 +10,7 @@ from npud.controller.reports import Fault, Level, Node, Report
 from npud.core.words import listing, printable
 
 NOT_READY_S = 15.0  # a kubelet that restarts says NotReady for a few seconds, and its pods run on
-REPORT_LAG_S = 15.0  # kubelet can be ahead of the ConfigMap when a chip returns
+REPORT_LAG_S = 60.0  # when a chip returns, the ConfigMap can trail kubelet by a daemon's whole back-off
 FAULT_LAG_S = 60.0  # a process can die of a fault before the driver reports it
 EXPLANATION_S = 3.0  # how long a crash waits for a hardware fault to explain it, since that spends no retry
 RECENT_S = 15 * 60.0  # an older crash is history

@@ -28,8 +28,8 @@ from npud.controller.pods import (
 from npud.controller.resources import asked_by, containers_of, requests_of
 from npud.core.templates import Wish
 from npud.kube.client import Json
+from npud.mindcluster.keys import KUBELET_DEVICES, REAL_DEVICES
 
-REAL = "huawei.com/AscendReal"
 CONFIGURATIONS = (
     "ascend.kubectl.kubernetes.io/ascend-910-configuration",
     "ascend.kubectl.kubernetes.io/ascend-npu-configuration",
@@ -39,6 +39,7 @@ DEPLOY_SERVER_LABELS = ("grt-server/deploy-server", "grt-group/deploy-server")
 _NPU_RESOURCES = ("huawei.com/Ascend", "huawei.com/npu")
 _LWS = "leaderworkerset.sigs.k8s.io/"
 _INDEXES = (f"{_LWS}worker-index", "batch.kubernetes.io/job-completion-index", "apps.kubernetes.io/pod-index")
+_REJECTED = ("UnexpectedAdmissionError", "OutOf")
 _MODES = ("off", "force", "grace", "external-force", "external-grace")
 
 
@@ -63,13 +64,13 @@ def read_pod(item: Json) -> Pod | None:
     resources = {
         name for part in containers_of(spec) for name in asked_by(part) if name.startswith(_NPU_RESOURCES)
     }
-    if not (resources or REAL in notes or "fault-scheduling" in labels or "jobID" in labels):
+    if not (resources or REAL_DEVICES in notes or "fault-scheduling" in labels or "jobID" in labels):
         return None
     problems: list[str] = []
     owner = _owner(meta)
     job, alone = _job(meta, labels, owner)
     try:
-        granted = tuple(parse_devices(notes.get(REAL, ""), f"annotation {REAL}").values())
+        granted = _granted(notes)
     except ValueError as error:
         granted = ()
         problems.append(f"{error}; faults of its chips are ignored")
@@ -92,7 +93,7 @@ def read_pod(item: Json) -> Pod | None:
         phase=intern(status.get("phase", "Pending")),
         created_s=created_s,
         placed_s=placed_s,
-        failed_s=_failed_s(status, placed_s),
+        failed_s=_failed_s(status, conditions.get("Ready", {}), placed_s),
         terminating=bool(meta.get("deletionTimestamp")),
         killed=bool(meta.get("deletionTimestamp")) and meta.get("deletionGracePeriodSeconds") == 0,
         disrupted=conditions.get("DisruptionTarget", {}).get("status") == "True",
@@ -107,6 +108,13 @@ def read_pod(item: Json) -> Pod | None:
         claim=_claim(spec, labels, notes, granted) if CORES in resources else None,
         problems=tuple(problems),
     )
+
+
+def _granted(notes: Mapping[str, str]) -> tuple[tuple[int, str], ...]:
+    key = REAL_DEVICES if REAL_DEVICES in notes else KUBELET_DEVICES
+    devices = parse_devices(notes.get(key, ""), f"annotation {key}").values()
+    # Of kubelet's ids, only a static vNPU's is sure to be more than a token.
+    return tuple((chip, size) for chip, size in devices if size or key == REAL_DEVICES)
 
 
 def _owner(meta: Json) -> Owner | None:
@@ -129,7 +137,10 @@ def _job(meta: Json, labels: Mapping[str, str], owner: Owner | None) -> tuple[Jo
     return JobKey(namespace, "Pod", meta["name"]), True
 
 
-def _failed_s(status: Json, placed_s: float) -> float | None:
+def _failed_s(status: Json, ready: Json, placed_s: float) -> float | None:
+    # Kubelet rejects a replacement that is bound just as a ring is withdrawn. That is the same fault.
+    if status.get("reason", "").startswith(_REJECTED):
+        return None
     ends = [
         parse_time(end.get("finishedAt"))
         for container in status.get("containerStatuses") or ()
@@ -138,9 +149,9 @@ def _failed_s(status: Json, placed_s: float) -> float | None:
         ]
         if end and end.get("exitCode")
     ]
-    if ends or status.get("phase") == "Failed":
-        return max([*ends, placed_s])
-    return None
+    if status.get("phase") == "Failed" and not any(ends):  # evicted, or its containers were lost
+        ends.append(parse_time(ready.get("lastTransitionTime")))
+    return max(*ends, placed_s) if ends else None
 
 
 def _policy(

@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from npud.controller.context import Context
+from npud.controller.matching import admits, covers
 from npud.controller.packing import Room, room_of
 from npud.controller.podreader import read_pod
 from npud.controller.pods import FRAGMENTED_NODES, FULL_NODES, RESERVATION, Claim, Pod
@@ -29,7 +30,7 @@ from npud.controller.waiting import (
 )
 from npud.controller.work import Work
 from npud.core.words import listing
-from npud.kube.client import Json, NotFound, path_of
+from npud.kube.client import NotFound, path_of
 from npud.kube.eviction import Eviction, evict
 
 RETRY_S = 10.0  # budgets, for one, change without our seeing it
@@ -137,7 +138,7 @@ class Preemptor:
             not current
             or current.uid != pod.uid
             or not is_waiting(current)
-            or host["spec"].get("unschedulable")
+            or not admits(host["spec"], own["spec"])  # it may have failed since the scheduler offered it
         ):
             return None
         items = [item for item in listed["items"] if not item["metadata"].get("deletionTimestamp")]
@@ -156,7 +157,7 @@ class Preemptor:
                 "items"
             ]:
                 covered = frozenset(
-                    item["metadata"]["uid"] for item in items if _covers(budget, item["metadata"])
+                    item["metadata"]["uid"] for item in items if covers(budget, item["metadata"])
                 )
                 budgets.append((covered, (budget.get("status") or {}).get("disruptionsAllowed", 0)))
         limits = Limits(shortfall=shortfall, requests=requests, budgets=budgets)
@@ -197,16 +198,3 @@ class Preemptor:
             if self._cluster.pods.items.get(pod.key) != pod:
                 return
             await asyncio.sleep(0.02)
-
-
-def _covers(budget: Json, meta: Json) -> bool:
-    selector, labels = budget["spec"].get("selector"), meta.get("labels") or {}
-    if selector is None or budget["metadata"]["namespace"] != meta["namespace"]:
-        return False
-
-    def holds(term: Json) -> bool:
-        found = labels.get(term["key"]) in term["values"] if term.get("values") else term["key"] in labels
-        return found == (term["operator"] in ("In", "Exists"))
-
-    equal = (selector.get("matchLabels") or {}).items() <= labels.items()
-    return equal and all(map(holds, selector.get("matchExpressions") or ()))

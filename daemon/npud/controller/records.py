@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import json
-import logging
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from npud.controller.context import Context
+from npud.controller.formats import MAX_TIME_S
 from npud.controller.pods import JobKey
 from npud.controller.rescheduling import Record
+from npud.core.words import printable
 from npud.kube.client import Conflict, Json, NotFound, path_of
+from npud.kube.events import Subject
 from npuhal.codec import decode, encode
-
-log = logging.getLogger(__name__)
 
 LABEL = "npud.io/controller"
 
@@ -27,6 +27,7 @@ class _Stored:
     version: str
     job: JobKey | None = None
     record: Record | None = None
+    problem: str = ""
 
 
 def object_name(prefix: str, text: str, *, unique: str = "") -> str:
@@ -47,15 +48,19 @@ def _read(item: Json) -> _Stored:
     try:
         data = item.get("data") or {}
         job = JobKey(*data.get("job", "").split("/", 2))
-        return _Stored(name, version, job, decode(Record, json.loads(data.get("record", ""))))
+        record = decode(Record, json.loads(data.get("record", "")))
+        if not all(entry.causes and 0 <= entry.at_s < MAX_TIME_S for entry in record.rounds):
+            raise ValueError("a round lacks its cause or its time")
     except (TypeError, ValueError, RecursionError) as error:
-        log.warning("ConfigMap %s is not a job's record and is ignored: %s", name, error)
-        return _Stored(name, version)
+        problem = printable(f"it is not a job's record, and is ignored: {error}")
+        return _Stored(name, version, problem=problem)
+    return _Stored(name, version, job, record)
 
 
 class Records:
     def __init__(self, context: Context) -> None:
         self.on_change: list[Callable[[JobKey], None]] = []
+        self._context = context
         self._api = context.api
         self._namespace = context.settings.namespace
         self._stored: dict[str, _Stored] = {}
@@ -108,6 +113,10 @@ class Records:
             self._keep(new)
         elif old:
             self._stored.pop(old.name, None)
-        if (stored := new or old) and stored.job:
+        if not (stored := new or old):
+            return
+        subject = Subject("ConfigMap", stored.name, self._namespace)
+        self._context.set_problems(subject, "BadInput", [new.problem] if new and new.problem else [])
+        if stored.job:
             for listener in self.on_change:
                 listener(stored.job)

@@ -12,7 +12,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from npud.controller.formats import parse_devices, parse_json, parse_time
+from npud.controller.formats import MAX_TIME_S, parse_devices, parse_json, parse_time
 from npud.core.words import printable
 from npud.kube.client import Json
 from npud.mindcluster.gojson import check_code
@@ -79,7 +79,7 @@ class Node:
     problem: str = ""
 
 
-_Time = Annotated[int, Field(ge=0, lt=2**36)]
+_Time = Annotated[int, Field(ge=0, lt=MAX_TIME_S)]
 
 
 class _DeviceInfo(BaseModel):
@@ -97,7 +97,6 @@ class _CodeTime(BaseModel):
 
 
 class _ChipFault(BaseModel):
-    fault_type: str = ""
     npu_name: str
     fault_handling: str = ""
     fault_code: str = ""

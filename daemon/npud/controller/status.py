@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from npud.controller.formats import MAX_TIME_S
 from npud.core.words import clock, listing, printable
 from npud.errors import UserError
 from npud.kube.client import ApiError, Forbidden, Json, connect, path_of
@@ -57,9 +58,14 @@ class Status:
 def read_status(item: Json) -> Status:
     """Raises ValueError."""
     try:
-        return decode(Status, json.loads((item.get("data") or {}).get(STATUS_FILE, "")))
+        status = decode(Status, json.loads((item.get("data") or {}).get(STATUS_FILE, "")))
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
+    if not all(
+        0 <= at_s < MAX_TIME_S for at_s in (status.updated_s, *(r.at_s for r in status.reschedulings))
+    ):
+        raise ValueError("a time is out of range")
+    return status
 
 
 def show(kubeconfig: Path | None, as_json: bool) -> int:
@@ -73,9 +79,6 @@ def show(kubeconfig: Path | None, as_json: bool) -> int:
 
 async def _fetch(kubeconfig: Path | None) -> Status:
     api = await connect(kubeconfig)
-    usual = Path(os.environ.get("KUBECONFIG", "").partition(os.pathsep)[0] or Path.home() / ".kube/config")
-    if api is None and usual.is_file():
-        api = await connect(usual)
     if api is None:
         raise UserError("there are no Kubernetes credentials. Give --kubeconfig, or run this in npud's pod.")
     query = {"fieldSelector": f"metadata.name={STATUS_NAME}"}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 
@@ -15,6 +16,8 @@ from npud.errors import UserError
 from npud.kube.client import Json
 
 MAX_REQUEST_BYTES = 8 * 1024 * 1024  # a pod, and the names of 5,000 nodes
+BODY_S = 10.0
+IDLE_S = 120.0  # without a whole header; the scheduler closes its idle connections after 90 s
 
 
 def probes(context: Context, reporter: Reporter) -> web.Application:
@@ -47,7 +50,11 @@ def scheduling(extender: Extender) -> web.Application:
     def route(path: str, verb: Callable[[Json], Awaitable[Json]]) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             try:
-                return web.json_response(await verb(await request.json()))
+                async with asyncio.timeout(BODY_S):
+                    body = await request.json()
+                return web.json_response(await verb(body))
+            except TimeoutError:
+                raise web.HTTPRequestTimeout from None
             except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
                 return web.json_response({"Error": f"not a scheduler's request: {error!r:.200}"}, status=400)
 
@@ -60,7 +67,7 @@ def scheduling(extender: Extender) -> web.Application:
 
 @contextlib.asynccontextmanager
 async def serving(application: web.Application, address: str, port: int, flag: str) -> AsyncIterator[None]:
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(application, access_log=None, keepalive_timeout=IDLE_S, shutdown_timeout=1)
     await runner.setup()
     try:
         try:

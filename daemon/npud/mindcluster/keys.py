@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 
 NAMESPACE = "kube-system"
 VENDOR_PREFIX = "huawei.com/"
-CORE_RESOURCE = VENDOR_PREFIX + "npu-core"
 
 # On pods.
 REAL_DEVICES = VENDOR_PREFIX + "AscendReal"

@@ -50,10 +50,10 @@ def pod_patch(
         return {}
     named = {name: place for found in real for name, place in found.items()}
     static = any(vnpu is not None for _, vnpu in named.values()) and not devices.offering.dynamic_vnpus
-    want = {}
+    # The vendor gives a static vNPU's pod neither. Only our controller reads the first, to find its chip.
+    want = {KUBELET_DEVICES: joined(unit for tenant in tenants for unit in tenant.holder.units)}
     if not static:
         want[REAL_DEVICES] = joined(named)
-        want[KUBELET_DEVICES] = joined(unit for tenant in tenants for unit in tenant.holder.units)
     patch = {key: value for key, value in want.items() if have.get(key) != value}
     if host_ip and (devices.trains or (devices.all_duo and not static)):
         default = "ascend-npu-configuration" if devices.is_950 else "ascend-910-configuration"
