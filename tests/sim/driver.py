@@ -89,7 +89,7 @@ class Driver:
     async def set_shared(self, chip, shared):
         await self._reach(chip)
         self._chips[chip].shared = shared
-        await self._world.lag(1)
+        await self._world.lag(1, "share")
 
     async def watch(self, handler):
         self._call()

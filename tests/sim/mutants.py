@@ -67,6 +67,7 @@ MUTANTS = {
     "vnpu-after-the-timeout": Mutant(gate._hold, "any(cannot_prepare(state, chip) for chip in own)", "True"),
     "inherited-grant": Mutant(idleness.is_fresh, ", state.handed_over_at", ""),
     "inherited-binding": Mutant(usage.on_usage, " or read.asked_at < state.handed_over_at", ""),
+    "stale-share-mode": Mutant(slices.on_share_mode, "done.asked_at <", "False and done.asked_at <"),
     "saved-pause": Mutant(wants, "(not unsaved or state.save_error)", "True"),
     "hands-off": Mutant(wants, "1)\n        return\n", "1)\n"),
     "one-release": Mutant(Schedule.launch, "self._release.task and", "False and"),

@@ -19,6 +19,7 @@ TOKENS = Scenario("Volcano", RING.machine, replace(SETTINGS, offering=Offering(t
 VNPUS = Scenario(
     "dynamic vNPUs", cut("300i-pro", 1), replace(SETTINGS, offering=Offering(dynamic_vnpus=True))
 )
+SLICES = Scenario("time slices", VNPUS.machine, replace(SETTINGS, offering=Offering(shares_per_chip=2)))
 HASTY_VNPUS = replace(VNPUS, settings=replace(VNPUS.settings, gate_timeout_s=1))
 
 
@@ -130,7 +131,16 @@ async def npud_restarts_before_kubelet_records_a_vnpu(site):
     await until(site, "container starts")
 
 
+async def an_answer_about_share_mode_comes_after_a_reset(site):
+    site.world.stalls["share"] = 6
+    site.kill_daemon()
+    break_a_chip(site)
+    await until(site, "registered")
+    await asyncio.sleep(10)
+
+
 RACES = {
+    "stale-share-mode": (SLICES, an_answer_about_share_mode_comes_after_a_reset, judge.TURN),
     "inherited-grant": (RING, npud_restarts_before_kubelet_records_a_grant, judge.NO_USER),
     "inherited-binding": (VNPUS, npud_restarts_before_kubelet_records_a_vnpu, judge.SHARES),
     "same-pod": (VNPUS, a_pod_ends_unseen_and_smaller_ones_follow, judge.SHARES),
@@ -152,6 +162,15 @@ def test_a_race_is_safe_with_its_check_and_not_without(check):
     with MUTANTS[check].applied():
         history = run_history(0, scenario, script)
     assert getattr(history.error, "promise", history.error) == promise, history.story()
+
+
+def test_a_shared_chips_return_is_told_once():
+    async def reset_a_chip(site):
+        break_a_chip(site)
+        await asyncio.sleep(5)
+
+    history = run_history(0, SLICES, reset_a_chip)
+    assert (history.error, history.story().count("The reset worked")) == (None, 1)
 
 
 def test_a_node_that_misfits_never_registers():

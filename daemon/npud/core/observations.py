@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -65,12 +66,14 @@ class VnpusRead:
     result: tuple[Vnpu, ...] | Failure
     destroyed: tuple[int, ...] = ()
     error: str = ""  # of a creation or a removal
+    asked_at: float = math.inf
 
 
 @dataclass(frozen=True)
 class ShareModeSet:
     chip: PhysicalId
     failure: Failure | None
+    asked_at: float = math.inf
 
 
 @dataclass(frozen=True)

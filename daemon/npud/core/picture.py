@@ -95,7 +95,9 @@ def _tell(
         reading = state.reading(chip)
         # A chip that is sound at the start, or whose first answer is on its way, is no news.
         passing = verdict.status is Status.CHECKING and not reading.error and reading.shared is False
-        if not passing and (before or verdict.topic is not Topic.IN_SERVICE):
+        # A shared chip returns a moment after its reset was said to have worked.
+        repeated = before and before.status is Status.CHECKING and _last_said(state, chip) == verdict.reason
+        if not passing and not repeated and (before or verdict.topic is not Topic.IN_SERVICE):
             news.setdefault(verdict.reason, []).append(chip)
     said = {notice.sentence for notice in state.outbox}
     notices = [
@@ -113,6 +115,10 @@ def _tell(
         if reason not in said
     ]
     return replace(state, told=told, returns=returns).saying(*notices)
+
+
+def _last_said(state: State, chip: PhysicalId) -> str:
+    return next((notice.sentence for notice in reversed(state.memory.history) if chip in notice.chips), "")
 
 
 def _chip_view(

@@ -8,7 +8,7 @@ from dataclasses import replace
 from npud.core.hardware import is_shared
 from npud.core.memory import Memory, Slice
 from npud.core.moment import Moment
-from npud.core.observations import Failure, VnpusRead
+from npud.core.observations import Failure, ShareModeSet, VnpusRead
 from npud.core.state import State
 from npud.core.words import printable
 from npuhal.model import PhysicalId
@@ -81,8 +81,8 @@ def on_vnpus(state: State, read: VnpusRead) -> State:
         return state
     if read.error:
         state = replace(state, memory=with_doubts(state.memory, read.chip))
-    if state.is_down(read.chip):
-        return state  # the reset takes away all that this answer shows
+    if state.is_down(read.chip) or read.asked_at < state.reading(read.chip).valid_from:
+        return state  # a reset takes away all that this answer shows
     if isinstance(read.result, Failure):
         known = read.result if read.result.unsupported else state.reading(read.chip).vnpus_read
         return state.with_reading(
@@ -100,6 +100,12 @@ def on_vnpus(state: State, read: VnpusRead) -> State:
         return state
     chips = tuple(replace(c, vnpus=read.result) if c.id == read.chip else c for c in inventory.chips)
     return state.with_inventory(replace(inventory, chips=chips))
+
+
+def on_share_mode(state: State, done: ShareModeSet) -> State:
+    if not state.may_query(done.chip) or done.asked_at < state.reading(done.chip).valid_from:
+        return state
+    return state.with_reading(done.chip, shared=done.failure or True)
 
 
 def needs_share_mode(state: State, chip: PhysicalId) -> bool:

@@ -70,8 +70,8 @@ def observe(state: State, observation: seen.Observation, now: float) -> State:
             return readings.on_inventory(state, observation, now)
         case seen.VnpusRead():
             return slices.on_vnpus(state, observation)
-        case seen.ShareModeSet(chip, failure):
-            return state.with_reading(chip, shared=failure or True) if state.may_query(chip) else state
+        case seen.ShareModeSet():
+            return slices.on_share_mode(state, observation)
         case seen.ResetEnded():
             return recovery.on_reset_ended(state, observation, now)
         case seen.LogsSaved():

@@ -66,9 +66,9 @@ class Runner:
                 await self._watch()
                 return None
             case jobs.SetShareMode(chip):
-                return seen.ShareModeSet(chip, await attempt(driver.set_shared(chip, True)))
+                return seen.ShareModeSet(chip, await attempt(driver.set_shared(chip, True)), now)
             case jobs.SyncVnpus(chip, destroy, create):
-                return await self._sync_vnpus(chip, destroy, create)
+                return await self._sync_vnpus(chip, destroy, create, now)
             case jobs.ResetDomain(plan=plan):
                 return await self._reset(plan)
             case jobs.ReleaseDriver():
@@ -114,11 +114,11 @@ class Runner:
         return seen.ResetEnded(plan.chips)
 
     async def _sync_vnpus(
-        self, chip: PhysicalId, destroy: tuple[Slice, ...], create: tuple[Slice, ...]
+        self, chip: PhysicalId, destroy: tuple[Slice, ...], create: tuple[Slice, ...], now: float
     ) -> Observation:
         before = await attempt(self._driver.vnpus(chip))
         if isinstance(before, Failure) or not (destroy or create):
-            return seen.VnpusRead(chip, before)
+            return seen.VnpusRead(chip, before, asked_at=now)
         present = {vnpu.id: vnpu for vnpu in before}
         destroyed, errors = [], []
         for piece in destroy:
@@ -136,7 +136,7 @@ class Runner:
                 made = await attempt(self._driver.create_vnpu(chip, piece.template, piece.id))
                 errors += [made.text] if isinstance(made, Failure) else []
         after = await attempt(self._driver.vnpus(chip))
-        return seen.VnpusRead(chip, after, tuple(destroyed), "; ".join(errors))
+        return seen.VnpusRead(chip, after, tuple(destroyed), "; ".join(errors), now)
 
 
 async def attempt(call: Awaitable[T]) -> T | Failure:
