@@ -125,10 +125,11 @@ async def test_nobody_goes_from_a_node_that_has_been_tainted_since(server, ask, 
     [
         (b"POST /fil", b""),
         (b"POST /filter HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n{", b"HTTP/1.1 408"),
+        (b"GET /" + b"x" * 10_000, b"HTTP/1.0 400"),
     ],
-    ids=["header", "body"],
+    ids=["stalled header", "stalled body", "oversized"],
 )
-async def test_a_stalled_request_is_ended(start, monkeypatch, sent, answer):
+async def test_a_bad_request_is_ended_quietly(start, monkeypatch, caplog, sent, answer):
     monkeypatch.setattr("npud.controller.web.IDLE_S", 1)
     monkeypatch.setattr("npud.controller.web.BODY_S", 0.1)
     settings, _ = await start(preemption=True)
@@ -137,3 +138,4 @@ async def test_a_stalled_request_is_ended(start, monkeypatch, sent, answer):
     async with asyncio.timeout(30):
         assert await reader.read(12) == answer
     writer.close()
+    assert "Traceback" not in caplog.text

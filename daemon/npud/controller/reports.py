@@ -22,7 +22,7 @@ from npuhal.products import template_named
 REPORT_LABEL = "mx-consumer-cim=true"
 DEVICE_NAMESPACE, DEVICE_PREFIX = "kube-system", "mindx-dl-deviceinfo-"
 HOST_NAMESPACE, HOST_PREFIX = "mindx-dl", "mindx-dl-nodeinfo-"
-# A live daemon rewrites them every 5 and every 30 minutes.
+# A live daemon, ours or the vendor's, rewrites them within 10 and within 30 minutes.
 DEVICE_STALE_S, HOST_STALE_S = 15 * 60, 65 * 60
 CHIPS = "npud.io/chips"
 TAINT = "npud.io/unhealthy"

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 
 from aiohttp import web
+from aiohttp.http_exceptions import HttpProcessingError
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
 
 from npud.controller.context import Context
@@ -18,6 +20,10 @@ from npud.kube.client import Json
 MAX_REQUEST_BYTES = 8 * 1024 * 1024  # a pod, and the names of 5,000 nodes
 BODY_S = 10.0
 IDLE_S = 120.0  # without a whole header; the scheduler closes its idle connections after 90 s
+
+log = logging.getLogger(__name__)
+# A client's malformed request is answered with 400. It is no error of ours, and must not fill the log.
+log.addFilter(lambda record: not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError)))
 
 
 def probes(context: Context, reporter: Reporter) -> web.Application:
@@ -67,7 +73,9 @@ def scheduling(extender: Extender) -> web.Application:
 
 @contextlib.asynccontextmanager
 async def serving(application: web.Application, address: str, port: int, flag: str) -> AsyncIterator[None]:
-    runner = web.AppRunner(application, access_log=None, keepalive_timeout=IDLE_S, shutdown_timeout=1)
+    runner = web.AppRunner(
+        application, logger=log, access_log=None, keepalive_timeout=IDLE_S, shutdown_timeout=1
+    )
     await runner.setup()
     try:
         try:
