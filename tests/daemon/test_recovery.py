@@ -97,7 +97,7 @@ async def test_a_full_disk_stops_resets_until_there_is_room(site):
     draft.symlink_to("/dev/full")
     rig.fault(2)
     await daemon.says("resets none, because it cannot write its journal")
-    assert "will not outlive a restart" in (await site.npud("cordon", "7")).stdout
+    assert "may not outlive a restart" in (await site.npud("cordon", "7")).stdout
     await site.offered(5)
     await site.kubelet.admit("job", RESOURCE, 1)
     await site.kubelet.start_container("job")

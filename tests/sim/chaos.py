@@ -175,6 +175,6 @@ async def give(site, order):
             judge.requested[chip] += 1
     with contextlib.suppress(Refused, ConnectionError):
         answer = await daemon.call(daemon.node.order, order)
-        if "will not outlive" not in answer and number == site.world.counts["order"]:
+        if "may not outlive" not in answer and number == site.world.counts["order"]:
             judge.paused |= isinstance(order, Pause)
             judge.cordoned |= {order.chip} if isinstance(order, Cordon) else set()

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from npud.core import booting, gate, idleness, obstacles, recovery, resuming, slices, usage
+from npud.core import booting, gate, idleness, obstacles, recovery, resuming, slices, tenancy, usage
 from npud.core.binding import bind, is_same_pod
 from npud.core.jobs import wants
 from npud.node.schedule import Schedule
@@ -68,6 +68,8 @@ MUTANTS = {
     "inherited-grant": Mutant(idleness.is_fresh, ", state.handed_over_at", ""),
     "inherited-binding": Mutant(usage.on_usage, " or read.asked_at < state.handed_over_at", ""),
     "stale-share-mode": Mutant(slices.on_share_mode, "done.asked_at <", "False and done.asked_at <"),
+    "chip-named-twice": Mutant(tenancy._standing, " and room[bound.resource][chip] > 0", ""),
+    "stale-refusal": Mutant(recovery._start_clearing, ', vnpu_error=""', ""),
     "saved-pause": Mutant(wants, "(not unsaved or state.save_error)", "True"),
     "hands-off": Mutant(wants, "1)\n        return\n", "1)\n"),
     "one-release": Mutant(Schedule.launch, "self._release.task and", "False and"),

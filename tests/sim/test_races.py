@@ -5,6 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from npud.core.memory import Binding
+from npud.core.observations import Granted
 from npud.core.orders import Pause, Resume
 from npud.core.settings import HotReset, Offering, Settings
 from tests.sim import judge
@@ -20,6 +22,7 @@ VNPUS = Scenario(
     "dynamic vNPUs", cut("300i-pro", 1), replace(SETTINGS, offering=Offering(dynamic_vnpus=True))
 )
 SLICES = Scenario("time slices", VNPUS.machine, replace(SETTINGS, offering=Offering(shares_per_chip=2)))
+LONE_TOKENS = replace(TOKENS, machine=cut("800i-a2-no-hccs", 2))
 HASTY_VNPUS = replace(VNPUS, settings=replace(VNPUS.settings, gate_timeout_s=1))
 
 
@@ -139,7 +142,27 @@ async def an_answer_about_share_mode_comes_after_a_reset(site):
     await asyncio.sleep(10)
 
 
+async def two_pods_that_end_unseen_were_given_the_same_chip(site):
+    for unit in ("Ascend910-0", "Ascend910-1"):
+        site.daemon.node.submit(Granted(frozenset([unit]), Binding(units=(unit,), chips=(1,))))
+    break_a_chip(site)
+    await until(site, "booted")
+
+
+async def a_removal_fails_once_just_before_a_fault(site):
+    pod, (real,) = site.kubelet.submit(size=1), site.chips.all.values()
+    await asyncio.sleep(1)
+    site.kubelet.delete(pod)
+    real.trouble = "fails"
+    while not real.failed_calls:
+        await asyncio.sleep(0.01)
+    real.trouble = ""
+    break_a_chip(site)
+
+
 RACES = {
+    "chip-named-twice": (LONE_TOKENS, two_pods_that_end_unseen_were_given_the_same_chip, judge.NO_NEW_USER),
+    "stale-refusal": (VNPUS, a_removal_fails_once_just_before_a_fault, judge.TURN),
     "stale-share-mode": (SLICES, an_answer_about_share_mode_comes_after_a_reset, judge.TURN),
     "inherited-grant": (RING, npud_restarts_before_kubelet_records_a_grant, judge.NO_USER),
     "inherited-binding": (VNPUS, npud_restarts_before_kubelet_records_a_vnpu, judge.SHARES),

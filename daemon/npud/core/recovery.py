@@ -134,13 +134,20 @@ def _commit(state: State, episode: Episode, at: Moment) -> State:
         return _only_tell(state, episode, at.now)
     if any(state.hardware.chips[chip].vnpus for chip in episode.chips):
         if episode.phase is Phase.CONFIRMING:
-            cut = (chip for chip in episode.chips if state.hardware.chips[chip].vnpus)
-            return _enter(replace(state, clearing=state.clearing.union(cut)), episode, Phase.CLEARING, at.now)
+            return _start_clearing(state, episode, at.now)
         stuck = next(filter(None, (state.reading(chip).vnpu_error for chip in episode.chips)), "")
         return _refuse(state, episode, stuck, at.now) if stuck else state
     alive = [a for a in state.memory.attempts if a.at > at.now - state.settings.reset_window_s]
     state = state.remembering(attempts=(*alive[-MAX_ATTEMPTS_KEPT:], Attempt(chips=episode.chips, at=at.now)))
     return _enter(state, episode, Phase.RECORDING, at.now)
+
+
+def _start_clearing(state: State, episode: Episode, now: float) -> State:
+    for chip in episode.chips:
+        # An error from before is no refusal of this removal.
+        state = state.with_reading(chip, vnpu_error="")
+    cut = (chip for chip in episode.chips if state.hardware.chips[chip].vnpus)
+    return _enter(replace(state, clearing=state.clearing.union(cut)), episode, Phase.CLEARING, now)
 
 
 def _enter(state: State, episode: Episode, phase: Phase, now: float) -> State:

@@ -80,20 +80,18 @@ def vnpu_behind(hardware: Hardware, bindings: Mapping[str, Binding], units: Coll
 
 def _standing(hardware: Hardware, bindings: Sequence[Binding]) -> dict[str, PhysicalId]:
     """A bound id stands for its real chip, and the rest for the rest, so kubelet's free count is right."""
-    bound = {
-        unit: chip
-        for binding in bindings
-        for unit, chip in zip(binding.units, binding.chips, strict=True)
-        if unit in hardware.units and chip in hardware.chips
-    }
     room: defaultdict[str, Counter[PhysicalId]] = defaultdict(Counter)
     for unit in hardware.units.values():
         room[unit.resource][unit.chip] += 1
-        if unit.id in bound:
-            room[unit.resource][bound[unit.id]] -= 1
-    standing, displaced = dict(bound), []
+    standing, displaced = {}, []
+    # A binding can outlast its pod, and a scheduler then names the chip again. It must not count twice.
+    for binding in reversed(bindings):
+        for unit_id, chip in zip(binding.units, binding.chips, strict=True):
+            if (bound := hardware.units.get(unit_id)) and room[bound.resource][chip] > 0:
+                room[bound.resource][chip] -= 1
+                standing[unit_id] = chip
     for unit in hardware.units.values():
-        if unit.id in bound:
+        if unit.id in standing:
             continue
         if room[unit.resource][unit.chip] > 0:
             room[unit.resource][unit.chip] -= 1

@@ -78,7 +78,7 @@ class Node:
         self.state, answer = obey(self.state, order, self._clock.now())
         self._decide_soon()
         if error := await self.saved(ORDER_SAVE_S):
-            return f"{answer} This will not outlive a restart, because {error}."
+            return f"{answer} This may not outlive a restart, because {error}."
         return answer
 
     async def saved(self, timeout_s: float) -> str:
