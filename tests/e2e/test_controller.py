@@ -172,7 +172,7 @@ def test_a_training_job_resumes_and_the_chip_is_reset_behind_it(cluster, workdir
 
 
 def test_pod_level_leaves_the_standby_alone(cluster, rig, spawn, charted):
-    start_controller(spawn, charted, "--pod-fallback=30s")
+    controller = start_controller(spawn, charted, "--pod-fallback=30s", "--log-format=json")
     active, standby = stateful_set(cluster, "pair", 2, 1, opted(pod_rescheduling="on"))
     (faulty,), old, kept = cluster.chips_of(active), uids(cluster, active), uids(cluster, standby)
 
@@ -183,6 +183,7 @@ def test_pod_level_leaves_the_standby_alone(cluster, rig, spawn, charted):
     assert uids(cluster, active) != old
     assert cluster.chips_of(active) != {faulty}
     assert uids(cluster, standby) == kept
+    assert any("pair" in json.loads(line)["message"] for line in controller.log().splitlines())
 
 
 def test_pod_level_falls_back_when_the_replacement_has_no_place(cluster, rig, spawn, charted):

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from npud.cli import goflags
 from npud.cli.arguments import Parser
-from npud.cli.logs import TextFormatter
+from npud.cli.logs import JsonFormatter, TextFormatter
 from npud.controller.settings import Settings
 from npud.core.words import duration
 from npud.kube.service_account import account_dir
@@ -104,6 +104,7 @@ def _parser() -> Parser:
     value(
         "--grpc-tls-dir", "grpc_tls_dir", Path, "DIR", "holds tls.crt, tls.key and, to check clients, ca.crt"
     )
+    parser.add_argument("--log-format", choices=("text", "json"), help="json writes one object a line")
     return parser
 
 
@@ -117,6 +118,7 @@ def main(arguments: Sequence[str]) -> int:
     parser = _parser()
     given = {name: value for name, value in vars(parser.parse_args(arguments)).items() if value is not None}
     kubeconfig = given.pop("kubeconfig", None)
+    formatter = JsonFormatter() if given.pop("log_format", None) == "json" else TextFormatter()
     given["lease_s"] = round(given.get("lease_s", Settings().lease_s))
     settings = Settings(**{"namespace": _own_namespace(kubeconfig), **given})
     ports = [
@@ -127,7 +129,7 @@ def main(arguments: Sequence[str]) -> int:
     if len(set(ports)) < len(ports):
         parser.error("--http-port, --grpc-port and --extender-port must differ")
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(TextFormatter())
+    handler.setFormatter(formatter)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("npud").setLevel(logging.INFO)
 

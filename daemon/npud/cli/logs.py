@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def configure_logging(options: RunOptions) -> None:
-    formatter = _JsonFormatter() if options.log_json else TextFormatter()
+    formatter = JsonFormatter() if options.log_json else TextFormatter()
     level = _LEVELS[options.log_level]
     console = logging.StreamHandler(sys.stderr)
     console.setFormatter(formatter)
@@ -94,7 +94,7 @@ class TextFormatter(logging.Formatter):
         return "\n".join(lines)
 
 
-class _JsonFormatter(logging.Formatter):
+class JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         entry: dict[str, object] = {
             "time": _timestamp(record),
