@@ -23,9 +23,9 @@ EXERCISED = (
 )  # fmt: skip
 # Where the search for a failing history begins. A change to the core or the models only makes it longer.
 FIRST_SEEDS = {
-    "holders": 24, "checkpoint": 15, "grants": 194, "processes": 119, "confirmed-fence": 41,
+    "holders": 24, "checkpoint": 28, "grants": 194, "processes": 119, "confirmed-fence": 41,
     "fresh-evidence": 255, "gate": 126, "journal-first": 4, "at-most-once": 97, "budget": 3,
-    "boot-check": 10, "static-vnpus": 202, "vnpu-room": 15, "vnpu-at-the-gate": 0,
+    "boot-check": 10, "static-vnpus": 202, "vnpu-room": 128, "vnpu-at-the-gate": 0,
     "share-mode-at-the-gate": 220, "vnpu-removal": 0, "hands-off": 9,
 }  # fmt: skip
 SEARCHED = 3000
