@@ -77,7 +77,7 @@ class Driver:
             await asyncio.sleep(DEADLINE_S)
             raise Hung("the creation did not return")
         self._chips.create_vnpu(chip, template, number)
-        await self._world.lag()
+        await self._world.lag(step="created")
         return Vnpu(id=number, template=template)
 
     async def destroy_vnpu(self, chip, number):

@@ -62,6 +62,7 @@ MUTANTS = {
         slices.unprepared, "if needs_share_mode(state, chip) and", "if False and"
     ),
     "vnpu-removal": Mutant(slices.vnpu_work, "(clearing or p.orphaned_at is not None)", "clearing"),
+    "creation-in-flight": Mutant(slices.unprepared, "if whole and", "if False and"),
     "late-creation": Mutant(slices.on_vnpus, " and not p.doubtful", ""),
     "called-off-removal": Mutant(slices.unprepared, " and chip not in state.clearing", ""),
     "vnpu-after-the-timeout": Mutant(gate._hold, "any(cannot_prepare(state, chip) for chip in own)", "True"),

@@ -160,7 +160,22 @@ async def a_removal_fails_once_just_before_a_fault(site):
     break_a_chip(site)
 
 
+async def a_whole_chip_is_asked_for_while_a_gone_pods_vnpu_is_made(site):
+    pod = site.kubelet.submit(size=4, restarts=True)
+    await asyncio.sleep(1)
+    site.world.stalls["created"] = 3
+    break_a_chip(site)
+    pod.crash()
+    await until(site, "booted")
+    await asyncio.sleep(1)
+    site.kubelet.delete(pod)
+    await asyncio.sleep(1)
+    site.kubelet.submit(size=8)
+    await until(site, "container starts")
+
+
 RACES = {
+    "creation-in-flight": (VNPUS, a_whole_chip_is_asked_for_while_a_gone_pods_vnpu_is_made, judge.SHARES),
     "chip-named-twice": (LONE_TOKENS, two_pods_that_end_unseen_were_given_the_same_chip, judge.NO_NEW_USER),
     "stale-refusal": (VNPUS, a_removal_fails_once_just_before_a_fault, judge.TURN),
     "stale-share-mode": (SLICES, an_answer_about_share_mode_comes_after_a_reset, judge.TURN),

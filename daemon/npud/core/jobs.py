@@ -17,7 +17,7 @@ from npud.core.observations import Failure
 from npud.core.obstacles import recent_attempts
 from npud.core.readings import rating_of
 from npud.core.settings import Evict, HotReset
-from npud.core.slices import is_cleared_for_reset, needs_share_mode, vnpu_work
+from npud.core.slices import is_cleared_for_reset, last_orphaned_at, needs_share_mode, vnpu_work
 from npud.core.state import NEVER, State
 from npuhal.model import PhysicalId, ResetPlan
 
@@ -232,7 +232,8 @@ def _for_chip(state: State, chip: PhysicalId, at: Moment) -> Iterator[Want]:
         destroy, create = vnpu_work(state, chip)
         urgent = destroy or create or (chip in state.clearing and not is_cleared_for_reset(state, chip))
         every_s = (1 if reading.vnpu_error else 0.02) if urgent or not reading.vnpus_read else VNPU_POLL_S
-        yield Want(SyncVnpus(chip, destroy, create), every_s, reading.valid_from)
+        after = max(reading.valid_from, last_orphaned_at(state, chip))
+        yield Want(SyncVnpus(chip, destroy, create), every_s, after)
 
 
 def _for_drain(state: State, episode: Episode) -> Iterator[Want]:

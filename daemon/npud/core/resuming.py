@@ -12,13 +12,17 @@ from npud.core.slices import with_doubts
 
 
 def resumed(memory: Memory, now: float) -> Memory:
+    memory = with_doubts(memory)
     return replace(
-        with_doubts(memory),
+        memory,
         records={chip: _record(record, now) for chip, record in memory.records.items()},
         episodes=tuple(_episode(episode, now) for episode in memory.episodes),
         attempts=tuple(
             replace(a, at=min(a.at, now), ended_at=a.ended_at and min(a.ended_at, now))
             for a in memory.attempts
+        ),
+        slices=tuple(
+            replace(p, orphaned_at=p.orphaned_at and min(p.orphaned_at, now)) for p in memory.slices
         ),
         bindings=tuple(replace(binding, at=min(binding.at, now)) for binding in memory.bindings),
     )

@@ -9,7 +9,7 @@ from npud.core.hardware import is_shared
 from npud.core.memory import Memory, Slice
 from npud.core.moment import Moment
 from npud.core.observations import Failure, ShareModeSet, VnpusRead
-from npud.core.state import State
+from npud.core.state import NEVER, State
 from npud.core.words import printable
 from npuhal.model import PhysicalId
 
@@ -59,6 +59,12 @@ def exists(state: State, piece: Slice) -> bool:
     return chip is not None and any((v.id, v.template) == (piece.id, piece.template) for v in chip.vnpus)
 
 
+def last_orphaned_at(state: State, chip: PhysicalId) -> float:
+    """A creation can be in flight when its pod goes, so only a listing begun after this tells the truth."""
+    times = (p.orphaned_at for p in state.memory.slices if p.chip == chip and p.orphaned_at is not None)
+    return max(times, default=NEVER)
+
+
 def is_cleared_for_reset(state: State, chip: PhysicalId) -> bool:
     episode = state.episode_on(chip)
     return episode is not None and episode.phase.committed
@@ -88,7 +94,9 @@ def on_vnpus(state: State, read: VnpusRead) -> State:
         return state.with_reading(
             read.chip, vnpus_read=known, vnpu_error=printable(read.error or read.result.text)
         )
-    state = state.with_reading(read.chip, vnpus_read=True, vnpu_error=printable(read.error))
+    state = state.with_reading(
+        read.chip, vnpus_read=True, vnpus_at=read.asked_at, vnpu_error=printable(read.error)
+    )
     if read.chip in state.clearing and not is_cleared_for_reset(state, read.chip):
         # One job runs on a chip at a time, so no removal outlasts this answer.
         state = replace(state, clearing=state.clearing - {read.chip})
@@ -136,6 +144,9 @@ def unprepared(state: State, units: Collection[str]) -> str:
                 return f"vNPU {piece.id} is not yet created on chip {chip}"
             if binding.vnpu_id is None and exists(state, piece):
                 return f"vNPU {piece.id} of an earlier pod is still on chip {chip}"
+        whole = binding is not None and binding.vnpu_id is None
+        if whole and not paused and reading.vnpus_at < last_orphaned_at(state, chip):
+            return f"an earlier pod's vNPU may still be being made on chip {chip}"
     return ""
 
 

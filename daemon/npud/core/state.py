@@ -45,6 +45,7 @@ class Reading:
     locked_at: float = field(default=NEVER, compare=False)
     shared: bool | Failure = False
     vnpus_read: bool | Failure = False
+    vnpus_at: float = field(default=NEVER, compare=False)
     vnpu_error: str = ""
 
 
