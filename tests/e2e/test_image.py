@@ -8,6 +8,8 @@ from urllib.parse import urlencode
 import pytest
 import yaml
 
+from npud.doctor.findings import Verdict
+from npud.doctor.privileges import check_privileges, own_privileges
 from tests.e2e.harness import NODE, POD_API_ENV, RESOURCE, helm, pod, wait_until
 from tests.e2e.harness.programs import prometheus, run
 from tests.support.deploy import ALERTS, DEPLOY, alerts, dashboard_queries, named, pod_spec, read_manifest
@@ -71,7 +73,12 @@ def test_the_manifest_recovers_a_chip_under_its_own_account(image, bundle, clust
     assert cluster.api.get("ConfigMap", f"mindx-dl-deviceinfo-{NODE}", SYSTEM)
     assert not re.search(r"(?i)forbid|traceback|read-only", cluster.pod_log(name, SYSTEM))
     assert json.loads(npud("status", "--json"))["problems"] == []
-    assert "FAIL" not in npud("doctor", "--host-root=/host")
+    # A privileged pod has no capability that the machine running the tests lacks.
+    lacking = check_privileges(own_privileges()).verdict is Verdict.FAIL
+    findings = cluster.pod_exec(
+        name, "npud", "doctor", "--host-root=/host", namespace=SYSTEM, check=not lacking
+    )
+    assert re.findall(r"(?m)^FAIL +(\w+)", findings) == ["privileges"] * lacking
     assert "could not create" not in cluster.pod_exec(name, "sh", "-c", TRACE_IMPORTS, namespace=SYSTEM)
 
     # The state is on the host, so a cordon outlives the pod.
