@@ -42,6 +42,7 @@ async def _reactions(counts):
         unhealthy = await latency.fault_to_unhealthy(stage, counts.cheap)
         config_map = await latency.fault_to_config_map(stage, counts.costly)
         again = await latency.kubelet_to_registered(stage, counts.costly)
+        empty = await latency.empty_call(stage, counts.cheap)
         allocate, driver_calls = await latency.allocate(stage, counts.cheap)
     async with staged("--node-info", *RESETS) as stage:
         to_reset, to_healthy = await latency.recovery(stage, counts.costly)
@@ -52,6 +53,7 @@ async def _reactions(counts):
         _row("Boot finished to Healthy", "s", 0.9, 0.5, to_healthy),
         _row("kubelet listening to registered again", "s", 4.2, 0.2, again),
         _row("Allocate", "ms", 0.002, 0.001, allocate),
+        _row("An empty call on the same socket", "ms", None, None, empty),
         _row("Driver calls during an Allocate", "calls", 81, 0, driver_calls),
         _row("Start to registered", "s", 0.09, 0.5, start),
     ]
@@ -70,4 +72,5 @@ def _row(measure, unit, vendor, target, samples):
     typical = median(samples)
     spread = (amount(percentile_99(samples), unit), len(samples)) if len(samples) > 1 else ("", "")
     goal, met = ("", "") if target is None else (amount(target, unit), "yes" if typical <= target else "NO")
-    return measure, amount(vendor, unit), goal, amount(typical, unit), *spread, met
+    baseline = "" if vendor is None else amount(vendor, unit)
+    return measure, baseline, goal, amount(typical, unit), *spread, met

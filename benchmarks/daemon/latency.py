@@ -10,7 +10,7 @@ from benchmarks.daemon.stage import CONFIG_MAP
 from benchmarks.daemon.usage import quiet
 from npud.kubelet.channel import address_of
 from npud.mindcluster.device_info_writer import SPACING_S
-from npud.proto.deviceplugin_pb2 import AllocateRequest
+from npud.proto.deviceplugin_pb2 import AllocateRequest, Empty
 from npud.proto.deviceplugin_pb2_grpc import DevicePluginStub
 from tests.support.daemon import eventually
 
@@ -101,23 +101,32 @@ async def kubelet_to_registered(stage, count):
 
 
 async def allocate(stage, count):
-    """Two devices, from a blocking client. Returns the driver calls during each as well."""
-    (socket,) = stage.kubelet.plugin_dir.glob("npud-*.sock")
+    """Two devices. Returns the driver calls during each as well."""
     request = AllocateRequest()
     request.container_requests.add(devices_ids=stage.kubelet.free(stage.resource)[:2])
+    return await asyncio.to_thread(_time_calls, stage, count, lambda stub: stub.Allocate(request))
 
-    def ask():
-        samples, driver_calls = [], []
-        with grpc.insecure_channel(address_of(socket)) as channel:
-            stub = DevicePluginStub(channel)
-            stub.Allocate(request)  # connects
-            for _ in range(count):
-                time.sleep(0.02)
-                before = stage.rig.calls().total()
-                began = time.perf_counter()
-                stub.Allocate(request)
-                samples.append(time.perf_counter() - began)
-                driver_calls.append(stage.rig.calls().total() - before)
-        return samples, driver_calls
 
-    return await asyncio.to_thread(ask)
+async def empty_call(stage, count):
+    """What gRPC alone costs."""
+    samples, _ = await asyncio.to_thread(
+        _time_calls, stage, count, lambda stub: stub.GetDevicePluginOptions(Empty())
+    )
+    return samples
+
+
+def _time_calls(stage, count, call):
+    """From a blocking client."""
+    (socket,) = stage.kubelet.plugin_dir.glob("npud-*.sock")
+    samples, driver_calls = [], []
+    with grpc.insecure_channel(address_of(socket)) as channel:
+        stub = DevicePluginStub(channel)
+        call(stub)  # connects
+        for _ in range(count):
+            time.sleep(0.02)
+            before = stage.rig.calls().total()
+            began = time.perf_counter()
+            call(stub)
+            samples.append(time.perf_counter() - began)
+            driver_calls.append(stage.rig.calls().total() - before)
+    return samples, driver_calls

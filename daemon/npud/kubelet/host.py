@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,8 @@ class Host:
         self._root = str(root).rstrip("/")
 
     def has(self, path: str) -> bool:
+        if not self._root:
+            return os.path.exists(path)
         # A privileged pod has the host's /dev.
         return self._resolves(path) or (path.startswith("/dev/") and os.path.exists(path))
 
@@ -44,10 +47,11 @@ class Host:
         while ahead and links <= MAX_LINKS:
             step = os.path.normpath(os.path.join(reached, ahead.pop(0)))
             try:
-                target = os.readlink(self._root + step)
+                is_link = stat.S_ISLNK(os.lstat(self._root + step).st_mode)
+                target = os.readlink(self._root + step) if is_link else ""
             except OSError:
-                if not os.path.exists(self._root + step):
-                    return False
+                return False
+            if not target:
                 reached = step
             else:
                 reached = "/" if target.startswith("/") else reached
@@ -55,5 +59,7 @@ class Host:
         return not ahead
 
     def _matching(self, pattern: str) -> list[str]:
+        if not self.has(os.path.dirname(pattern)):
+            return []
         found = glob.glob(glob.escape(self._root) + pattern) or glob.glob(pattern)
         return sorted(path.removeprefix(self._root) for path in found)
