@@ -134,7 +134,8 @@ def _on_eviction(state: State, ended: seen.EvictionEnded, now: float) -> State:
 
 def is_news(before: State, after: State) -> bool:
     """False only if `decide` would conclude the same. What is under way depends on freshness too."""
-    return bool(after.memory.episodes or after.calls or after.grants) or before != after
+    hurried = before.kubelet.wanted_at > before.kubelet.usage_at  # the reading that it wanted ends the hurry
+    return bool(hurried or after.memory.episodes or after.calls or after.grants) or before != after
 
 
 def can_wait(before: State, observation: seen.Observation, after: State) -> bool:
