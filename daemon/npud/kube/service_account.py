@@ -1,6 +1,6 @@
 """Reaches the API server as the pod's service account.
 
-That is a token and a certificate, so the `kubernetes` package and its 25 MiB stay out of the node daemon.
+That is a token and a certificate, so the `kubernetes` package and its memory stay out of the node daemon.
 """
 
 from __future__ import annotations
